@@ -1,0 +1,1 @@
+"""The event log, on Kafka or in one SQLite file."""

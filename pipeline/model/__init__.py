@@ -1,0 +1,1 @@
+"""Plain values: the objects, events and decisions that everything else passes around."""

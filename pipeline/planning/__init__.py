@@ -1,0 +1,1 @@
+"""What to launch and what to remove."""

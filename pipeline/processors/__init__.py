@@ -1,0 +1,1 @@
+"""The stream processors that follow the log."""

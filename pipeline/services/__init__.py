@@ -1,0 +1,1 @@
+"""Wires the edges to the core."""

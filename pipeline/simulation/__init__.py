@@ -1,0 +1,1 @@
+"""A seeded cluster in virtual time, run by the production code."""

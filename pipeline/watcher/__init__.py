@@ -1,0 +1,1 @@
+"""Kubernetes objects and catalogs in, from a live API server or from files."""
