@@ -44,6 +44,14 @@ FILL_LAST = "stowage.sh/fill-last"  # PreferNoSchedule, on a node whose room a l
 DECISION = "stowage.sh/decision"  # annotation and tag: the decision that tainted or launched this
 LAUNCH = "stowage.sh/launch"  # annotation and tag: the launch that this node or claim fulfils
 
+# On a Node that the ec2 provider runs. The durations are in milliseconds, as its pool had them at launch.
+FINALIZER = "stowage.sh/termination"
+ADOPTED = "stowage.sh/adopted"
+POOL_HASH = "stowage.sh/pool-hash"
+CLASS_HASH = "stowage.sh/class-hash"
+EXPIRE_AFTER = "stowage.sh/expire-after"
+GRACE_PERIOD = "stowage.sh/termination-grace-period"
+
 # Annotations on a NodePool's own metadata.
 CONSOLIDATE_AFTER = "stowage.sh/consolidate-after"
 EVICTION_PRICE = "stowage.sh/eviction-price"  # dollars a month that a move must save for each eviction
