@@ -5,7 +5,7 @@ import msgspec
 from pipeline.model.base import HOUR, MINUTE, Millis
 from pipeline.model.control import Settings
 from pipeline.model.decisions import CONSOLIDATION, Decision, RoundClosed, Steering, Unplaced
-from pipeline.model.outcomes import ENDED, Evicted, Launched, Outcome, Phase, Progress, Terminated
+from pipeline.model.outcomes import ENDED, Evicted, Evicting, Launched, Outcome, Phase, Progress, Requested, Terminated
 
 REPACK_GAP: Millis = 2 * MINUTE  # a repack is over once it has had no decision in flight for this long
 RETRY_AFTER: Millis = 5 * MINUTE  # how long a node is left alone after its removal failed
@@ -20,6 +20,9 @@ class Flight(msgspec.Struct):
     launched: dict[str, Launched] = {}  # by launch name
     evicted: dict[str, Millis] = {}  # by pod uid
     terminated: list[str] = []
+    requests: dict[str, str] = {}  # by launch name
+    evicting: dict[str, Millis] = {}  # by pod uid: the time of the last wave that held it
+    message: str = ""  # why it reached that phase
 
 
 class Ledger(msgspec.Struct):
@@ -62,6 +65,10 @@ class Ledger(msgspec.Struct):
         if (flight := self.flights.get(outcome.decision)) is None:
             return
         match outcome:
+            case Requested():
+                flight.requests.setdefault(outcome.launch, outcome.request)
+            case Evicting():
+                flight.evicting.update(dict.fromkeys(outcome.uids, outcome.time))
             case Launched():
                 flight.launched[outcome.launch] = outcome
             case Evicted() if outcome.uid not in flight.evicted:
@@ -72,7 +79,7 @@ class Ledger(msgspec.Struct):
             case Progress() if outcome.phase in ENDED:
                 self._end(flight, outcome, time)
             case Progress() if outcome.phase != flight.phase:
-                flight.phase, flight.since = outcome.phase, time
+                flight.phase, flight.since, flight.message = outcome.phase, time, outcome.message
 
     def _end(self, flight: Flight, end: Progress, time: Millis) -> None:
         decision = flight.decision

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pipeline.model.base import Value
+from pipeline.model.base import Millis, Value
 
 Phase: TypeAlias = Literal[
     "decided", "tainting", "launching", "draining", "terminating", "rolling-back", "done", "failed", "cancelled"
@@ -18,13 +18,29 @@ class Progress(Value, frozen=True, tag=True):
     message: str = ""
 
 
+class Requested(Value, frozen=True, tag=True):
+    """A launch's request, stored before it is sent so that whoever sends it again sends the same."""
+
+    decision: str
+    launch: str
+    request: str
+
+
 class Launched(Value, frozen=True, tag=True):
     decision: str
     launch: str
-    provider_id: str
+    provider_id: str  # empty until the provider knows it; a later Launched for the same launch replaces this one
     instance_type: str
     zone: str
     capacity_type: str
+
+
+class Evicting(Value, frozen=True, tag=True):
+    """A wave of evictions, stored before it is tried. An actuator that has been superseded cannot store one."""
+
+    decision: str
+    uids: tuple[str, ...]
+    time: Millis
 
 
 class Evicted(Value, frozen=True, tag=True):
@@ -39,4 +55,4 @@ class Terminated(Value, frozen=True, tag=True):
     node: str
 
 
-Outcome: TypeAlias = Progress | Launched | Evicted | Terminated
+Outcome: TypeAlias = Progress | Requested | Launched | Evicting | Evicted | Terminated
