@@ -43,3 +43,13 @@ class Explanation(Value, frozen=True):
     missing_hugepages: Resources = {}  # set when they are all that a pod lacks
     hugepages_pool: str = ""  # the pool and the cheapest type that would then hold it
     hugepages_instance_type: str = ""
+
+
+class Changes(Value, frozen=True):
+    """What changed NodePools, node classes or overlays would do, against the same cluster without them."""
+
+    cost_without: Price  # at the end of the plan
+    cost_with: Price  # the same, once the drifted nodes are replaced
+    drifted: dict[str, str]  # why, by node
+    unplaced: tuple[Unplaced, ...]  # pods that have or would get a place only without the change
+    newly_placed: tuple[str, ...]
