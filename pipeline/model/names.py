@@ -52,6 +52,10 @@ CLASS_HASH = "stowage.sh/class-hash"
 EXPIRE_AFTER = "stowage.sh/expire-after"
 GRACE_PERIOD = "stowage.sh/termination-grace-period"
 
+# While this ConfigMap exists, nothing is disrupted voluntarily. Its data.reason says why.
+PAUSE_NAMESPACE = "kube-system"
+PAUSE_NAME = "stowage-pause"
+
 # Annotations on a NodePool's own metadata.
 CONSOLIDATE_AFTER = "stowage.sh/consolidate-after"
 EVICTION_PRICE = "stowage.sh/eviction-price"  # dollars a month that a move must save for each eviction
