@@ -23,6 +23,14 @@ class KafkaSettings:
     def events_topic(self) -> str:
         return f"{self.prefix}-events"
 
+    @property
+    def checkpoints_topic(self) -> str:
+        return f"{self.prefix}-checkpoints"
+
+    @property
+    def proposals_topic(self) -> str:
+        return f"{self.prefix}-proposals"
+
     def ssl_context(self) -> ssl.SSLContext | None:
         if not (self.tls or self.ca_file or self.cert_file):
             return None
