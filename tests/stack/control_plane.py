@@ -24,7 +24,7 @@ OWN_KEYS = (
 
 
 class ControlPlane:
-    def __init__(self, scheduler=False, controllers=False, crds=True, api_server_flags=()):
+    def __init__(self, scheduler=False, controllers=False, crds=True, api_server_flags=(), scheduler_flags=()):
         self._wanted = (scheduler, controllers)
         self._crds = definitions() if crds else []
         self._own_keys = None
@@ -52,7 +52,7 @@ class ControlPlane:
         client = [f"--kubeconfig={self.cluster.kubeconfig}", *CLIENT_FLAGS]
         self.etcd = Server("etcd", etcd, lambda: _answers(self._etcd_keys))
         self.api_server = Server("api-server", api_server, lambda: _answers(self.cluster.request, "GET", "/readyz"))
-        self.scheduler = Server("scheduler", [binary("kube-scheduler"), *client])
+        self.scheduler = Server("scheduler", [binary("kube-scheduler"), *client, *scheduler_flags])
         self.controller_manager = Server(
             "controller-manager", [binary("kube-controller-manager"), f"--controllers={CONTROLLERS}", *client]
         )

@@ -26,6 +26,9 @@ class Kafka(Server):
             "controller.quorum.voters": f"1@{addresses['CONTROLLER']}",
             "controller.listener.names": "CONTROLLER",
             "listeners": ",".join(f"{protocol}://{address}" for protocol, address in addresses.items()),
+            "listener.security.protocol.map": ",".join(
+                f"{name}:{'PLAINTEXT' if name == 'CONTROLLER' else name}" for name in protocols
+            ),
             "log.dirs": self.folder / "data",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
@@ -41,7 +44,7 @@ class Kafka(Server):
         config = self.folder / "server.properties"
         config.write_text("".join(f"{key}={value}\n" for key, value in (settings | (properties or {})).items()))
         formatter = [*jvm, "kafka.tools.StorageTool", "format", "-t", "c3Rvd2FnZS10ZXN0LWlkMQ", "-c", config, *users]
-        subprocess.run(formatter, check=True, capture_output=True)
+        subprocess.run(formatter, check=True, stdout=subprocess.DEVNULL)
         self.command = [*jvm, "kafka.Kafka", config]
 
     def _security_settings(self):
