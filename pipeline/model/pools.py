@@ -70,6 +70,8 @@ class NodeClass(Object, frozen=True):
     eviction_hard: dict[str, str] = {}  # memory.available and nodefs.available: a quantity or a percentage
     reservations: tuple[Reservation, ...] = ()
     spec_hash: str = ""  # our own digest of the fields whose change drifts a node
+    architectures: tuple[str, ...] = ()  # that its resolved images can boot; empty: any
+    problem: str = ""  # the message on its Ready condition, when that is False
 
 
 class NodeOverlay(Object, frozen=True):
