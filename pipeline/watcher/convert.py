@@ -39,7 +39,7 @@ def from_json(kind: Kind, data: Json, source: str = "") -> Read | None:
     try:
         whole = _without_nulls(msgspec.json.decode(bytes(data).decode(errors="replace")))
         return kind.read(kind.decode(msgspec.json.encode(whole)))
-    except (ValueError, msgspec.DecodeError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         return _unreadable(kind, whole, error, source)
 
 

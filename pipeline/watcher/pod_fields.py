@@ -124,7 +124,7 @@ class PodSpec(Fields):
     scheduling_gates: tuple[Fields, ...] = ()
     resource_claims: tuple[Fields, ...] = ()
     runtime_class_name: str = ""
-    termination_grace_period_seconds: Annotated[int, msgspec.Meta(ge=-(1 << 63), lt=1 << 63)] = 30
+    termination_grace_period_seconds: int = 30
 
 
 class ContainerStatus(Fields):

@@ -1,6 +1,6 @@
 """A pod's effective requests, as kube-scheduler counts them.
 
-With a 2-CPU init container after a 1-CPU sidecar, and a 1-CPU app: starting takes 3, running takes 2, so the pod takes 3.
+With a 2-CPU init container after a 1-CPU sidecar, and a 1-CPU app: starting takes 3 and running 2, so it takes 3.
 Amounts are summed in thousandths and rounded up once, since that is the precision that the API server keeps.
 """
 
