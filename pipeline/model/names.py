@@ -61,6 +61,7 @@ CONSOLIDATE_AFTER = "stowage.sh/consolidate-after"
 EVICTION_PRICE = "stowage.sh/eviction-price"  # dollars a month that a move must save for each eviction
 EVICTIONS_PER_HOUR = "stowage.sh/evictions-per-hour"
 HUGEPAGES = "stowage.sh/hugepages"
+MOVE_JOBS = "stowage.sh/move-jobs"
 
 NO_SCHEDULE = "NoSchedule"
 PREFER_NO_SCHEDULE = "PreferNoSchedule"

@@ -35,6 +35,7 @@ class NodePool(Object, frozen=True):
     eviction_price: Price | None = None
     evictions_per_hour: int | None = None
     hugepage_percent: dict[str, int] = {}  # such as {"hugepages-2Mi": 50}
+    move_jobs: bool = False  # the annotation names.MOVE_JOBS is "true"
 
     @property
     def opted_in(self) -> bool:
