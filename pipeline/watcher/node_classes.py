@@ -10,6 +10,7 @@ from pipeline.model.pools import NodeClass, Reservation
 from pipeline.watcher.fields import (
     Condition,
     Count,
+    Expression,
     Fields,
     Identity,
     Quantities,
@@ -32,12 +33,17 @@ _NOT_HASHED = (
 )
 
 
+class ClassCondition(Condition):
+    message: str = ""
+
+
 class ClassStatus(Fields):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[ClassCondition, ...] = ()
 
     @property
-    def ready(self) -> bool:
-        return not any(each.type == "Ready" and each.status == "False" for each in self.conditions)
+    def problem(self) -> str:
+        failing = [each for each in self.conditions if each.type == "Ready" and each.status == "False"]
+        return (failing[0].message[:1000] or failing[0].reason or "it is not ready") if failing else ""
 
 
 class RawNodeClass(Fields):
@@ -46,7 +52,7 @@ class RawNodeClass(Fields):
 
 
 def read_node_class(kind: str, raw: RawNodeClass) -> NodeClass:
-    return NodeClass(f"{kind}/{raw.metadata.name}", raw.status.ready)
+    return NodeClass(f"{kind}/{raw.metadata.name}", ready=not raw.status.problem, problem=raw.status.problem)
 
 
 class Subnet(Fields):
@@ -61,7 +67,12 @@ class RawReservation(Fields):
     available_instance_count: Count = 0
 
 
+class Image(Fields):
+    requirements: tuple[Expression, ...] = ()
+
+
 class Ec2Status(ClassStatus):
+    amis: tuple[Image, ...] = ()
     subnets: tuple[Subnet, ...] = ()
     capacity_reservations: tuple[RawReservation, ...] = ()
 
@@ -114,9 +125,12 @@ def read_ec2_node_class(raw: RawEc2NodeClass) -> NodeClass:
     for key, threshold in thresholds.items():
         if threshold and not _PERCENTAGE.fullmatch(threshold):
             amount(names.MEMORY, threshold, f"spec.kubelet.evictionHard.{key}")
+    boots = [each for image in raw.status.amis for each in image.requirements]
     return NodeClass(
         f"EC2NodeClass/{raw.metadata.name}",
-        ready=raw.status.ready,
+        ready=not raw.status.problem,
+        problem=raw.status.problem,
+        architectures=tuple(sorted({arch for each in boots if each.key == names.ARCH for arch in each.values})),
         zones=tuple(sorted({subnet.zone for subnet in raw.status.subnets if subnet.zone})),
         ami_family=family,
         disk=_disk(spec.block_device_mappings, family),
