@@ -100,6 +100,7 @@ def stowage():
         started.append(Stowage(*arguments, env=env))
         return started[-1]
 
+    start.started = started
     yield start
     for process in started:
         process.kill()

@@ -1,5 +1,6 @@
 """A small Kubernetes client over plain dicts, which shares no code with the product that it checks."""
 
+import base64
 import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -164,7 +165,8 @@ class Cluster:
                     self._resources.setdefault(resource["kind"], (prefix, resource["name"], resource["namespaced"]))
 
     def _write_kubeconfig(self, user, token, namespace):
-        cluster = {"server": self.server, "certificate-authority": str(self.ca_file)}
+        authority = base64.b64encode(self.ca_file.read_bytes()).decode()
+        cluster = {"server": self.server, "certificate-authority-data": authority}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
