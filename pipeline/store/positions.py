@@ -42,10 +42,3 @@ def write(connection: sa.Connection, consumer: str, identity: str, reached: Mapp
     ]
     if rows:
         upsert(connection, positions, *rows)
-
-
-def passed(engine: sa.Engine, identity: str, partitions: int) -> list[int]:
-    """The offsets below which no consumer needs the log."""
-    with engine.connect() as connection:
-        both = [read(connection, consumer, identity, partitions) for consumer in (MATERIALIZER, HISTORY)]
-    return list(map(min, *both))

@@ -1,0 +1,49 @@
+"""The actuator's role: ticks the state machines over the fold, and writes what they report under the fence."""
+
+from contextlib import ExitStack
+
+from pipeline.model.outcomes import ENDED, Evicted, Progress
+from pipeline.providers.ec2.options import Ec2Options
+from pipeline.services import clock, metrics
+from pipeline.services.acting import acting
+from pipeline.services.leadership import Term
+from pipeline.watcher.client import KubeClient
+
+_BUSY_SECONDS = 0.05
+_IDLE_SECONDS = 0.5
+
+
+def actuate(term: Term, client: KubeClient, ec2: Ec2Options) -> None:
+    config = term.runtime.config
+    may_act = config.settings.mode == "act"
+    term.await_fold(term.announce())
+    with ExitStack() as stack:
+        provider = None
+        if config.settings.provider == "ec2":
+            from pipeline.services.ec2 import ec2_provider
+
+            provider = stack.enter_context(
+                ec2_provider(ec2, client, term.view, term.commit, act=may_act, with_catalog=config.catalog is None)
+            )
+        if not may_act:
+            term.ended.wait()
+            return
+        actuator = stack.enter_context(acting(client, config.settings.provider, provider))
+        while True:
+            with term.view() as state:
+                events = actuator.tick(state, clock.now())
+                changes, is_busy = state.changes, bool(state.ledger.flights)
+            if events:
+                term.commit(events)
+                metrics.EVICTIONS.inc(sum(isinstance(event, Evicted) for event in events))
+                for event in events:
+                    if isinstance(event, Progress) and event.phase in ENDED:
+                        metrics.DECISIONS_ENDED.labels(event.phase).inc()
+            else:
+                term.ended.wait(_BUSY_SECONDS)
+                if not is_busy:
+                    _await_change(term, changes)
+
+
+def _await_change(term: Term, changes: int) -> None:
+    term.wait_for(lambda: term.runtime.view.state.changes != changes, _IDLE_SECONDS)
