@@ -9,8 +9,8 @@ from pipeline.model.base import SECOND, StowageError
 from pipeline.model.events import Event
 from pipeline.services.leadership import Term
 from pipeline.watcher.client import KubeClient
-from pipeline.watcher.karpenter import fetch_karpenter_catalog
 from pipeline.watcher.live import Watcher
+from pipeline.watcher.prices import fetch_karpenter_catalog
 
 logger = structlog.get_logger()
 

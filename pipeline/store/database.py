@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_fixed
 
 from pipeline.model.base import StowageError
 
+_LOCKED = "database is locked"
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 
 
@@ -64,7 +66,9 @@ class Database:
         arguments = {"timeout": 30, "isolation_level": None}
         engine = sa.create_engine(self.url, connect_args=arguments, hide_parameters=True, max_overflow=20)
 
+        # Changing a new file to WAL fails without waiting if another process is doing the same.
         @sa.event.listens_for(engine, "connect")
+        @retry(retry=retry_if_exception_message(_LOCKED), stop=stop_after_delay(5), wait=wait_fixed(0.05), reraise=True)
         def prepare(connection: Any, _: object) -> None:
             for pragma in ["query_only=ON"] if read_only else ["journal_mode=WAL", "synchronous=FULL"]:
                 connection.execute(f"PRAGMA {pragma}")
