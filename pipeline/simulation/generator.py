@@ -7,11 +7,15 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 
 from pipeline.model import names
+from pipeline.model.events import AnyObject
 from pipeline.simulation.blueprint import ZONES, App, Host, Pool, Rule
 from pipeline.simulation.machines import catalog_csv, ordinary_types, special_types
 from pipeline.simulation.manifests import Manifest, write_cluster
+from pipeline.watcher.catalog import read_catalog
+from pipeline.watcher.convert import from_dicts
 
 _USUAL_RULES: dict[Rule, int] = {"free": 11, "zone-spread": 5, "one-zone": 2, "apart": 2}
 _TRIES_PER_POD = 6
@@ -23,6 +27,7 @@ class Profile:
     fill: tuple[float, float] = (0.4, 0.95)  # the range of the nodes' levels
     rules: dict[Rule, int] = field(default_factory=lambda: _USUAL_RULES)  # by weight
     types: int = 120
+    cores: tuple[int, ...] = (8, 16, 32)  # of the nodes
     pending_per_node: int = 0
     stateful: float = 0.0  # the share of apps that are StatefulSets with disks
     unique_shapes: bool = False  # small apps, each with requests of its own
@@ -39,7 +44,10 @@ PROFILES = {
     "volumes": Profile(stateful=0.6),
     "shapes": Profile(unique_shapes=True),
     "types": Profile(types=1400),
-    "mixed": Profile((0.15, 0.7), _USUAL_RULES | {"host-spread": 1}, types=30, stateful=0.15, awkward=True),
+    "mixed": Profile(
+        (0.15, 0.7), _USUAL_RULES | {"host-spread": 1}, types=30, cores=(4, 8), stateful=0.15, awkward=True
+    ),
+    "small": Profile((0.3, 0.9), {"free": 4, "apart": 1}, types=30, cores=(4, 8)),
     "demo": Profile((0.3, 0.85), stateful=0.05, special=True),
 }
 
@@ -48,6 +56,11 @@ PROFILES = {
 class Scenario:
     manifests: list[Manifest]
     catalog: str  # CSV
+
+    def objects(self) -> list[AnyObject]:
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "catalog.csv")).write_text(self.catalog)
+            return [*from_dicts(self.manifests), read_catalog(path)]
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -92,7 +105,7 @@ class _Generator:
         return Scenario(manifests, catalog_csv(self.types, spot=profile.awkward))
 
     def _populate(self, pool: Pool, count: int) -> None:
-        random, sizes = self.random, (4, 8) if self.profile.awkward else (8, 16, 32)
+        random, sizes = self.random, self.profile.cores
         usual = [kind for kind in self.types if kind.cores in sizes and kind.generation <= 8]
         weights = [(3 if kind.category == "std" else 1) / kind.cores**0.5 for kind in usual]
         levels: dict[Host, float] = {}
