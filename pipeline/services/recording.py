@@ -1,19 +1,17 @@
 """Writes history from a fold of its own, so that a slow database holds up no round, and applies retention."""
 
 import time
-from collections.abc import Iterable
 
 import structlog
 
-from pipeline.cluster.alignment import Aligner, Entry
-from pipeline.cluster.state import State
-from pipeline.log.base import Log, Mark, Stored
+from pipeline.cluster.alignment import Entry
+from pipeline.log.base import Log, Mark
 from pipeline.model.base import SECOND, Millis
 from pipeline.model.decisions import RoundOpened
 from pipeline.services import clock
 from pipeline.services.follower import Follower, reaches, round_closed_by
 from pipeline.services.leadership import Term
-from pipeline.store import positions, resources
+from pipeline.store import positions
 from pipeline.store.database import Database
 from pipeline.store.history.recorder import Recorder
 from pipeline.store.history.retention import prune
@@ -23,7 +21,6 @@ from pipeline.store.tables import set_aside
 logger = structlog.get_logger()
 
 _RETAIN_SECONDS = 600
-_ROUNDS_PER_TRANSACTION = 50
 
 
 def record_history(term: Term) -> None:
@@ -79,22 +76,3 @@ def trim_log(database: Database, log: Log, before: Millis) -> None:
         log.load_checkpoint(old[-1])  # raises unless it can stand in for what goes
         log.trim(old[-1])
         logger.info("trimmed the log", offsets=old[-1].offsets)
-
-
-def rebuild(database: Database, state: State, stored: Iterable[Stored]) -> None:
-    """Fold the records into the state, and write the history and the current resources that result."""
-    aligner, rounds = Aligner(state), 0
-    with database.connect() as connection:
-        recorder = Recorder(state, connection)
-    for record in stored:
-        aligner.add(record.entry())
-        for item in aligner.advance():
-            recorder.observe(item)
-            rounds += isinstance(item, RoundOpened)
-        if rounds >= _ROUNDS_PER_TRANSACTION:
-            with database.begin() as connection:
-                recorder.flush(connection)
-            rounds = 0
-    with database.begin() as connection:
-        recorder.flush(connection)
-        resources.write_state(connection, state)
