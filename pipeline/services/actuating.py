@@ -4,9 +4,11 @@ from contextlib import ExitStack
 
 from pipeline.model.outcomes import ENDED, Evicted, Progress
 from pipeline.providers.ec2.options import Ec2Options
+from pipeline.providers.simulated import RealMachinesError
 from pipeline.services import clock, metrics
 from pipeline.services.acting import acting
 from pipeline.services.leadership import Term
+from pipeline.services.runtime import FatalError
 from pipeline.watcher.client import KubeClient
 
 _BUSY_SECONDS = 0.05
@@ -28,7 +30,10 @@ def actuate(term: Term, client: KubeClient, ec2: Ec2Options) -> None:
         if not may_act:
             term.ended.wait()
             return
-        actuator = stack.enter_context(acting(client, config.settings.provider, provider))
+        try:
+            actuator = stack.enter_context(acting(client, config.settings.provider, provider))
+        except RealMachinesError as error:
+            raise FatalError(str(error)) from error
         while True:
             with term.view() as state:
                 events = actuator.tick(state, clock.now())
