@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pipeline.cluster.state import State
 from pipeline.model import names
-from pipeline.model.base import MINUTE, NEVER, SECOND, Millis, Value
+from pipeline.model.base import MINUTE, NEVER, Millis, Value
 from pipeline.model.control import Notice, Unreadable
 from pipeline.model.decisions import Reason
 from pipeline.model.nodes import Condition, Node, NodeClaim
@@ -19,7 +19,6 @@ TOLERATED: dict[str, Millis] = {
 }
 MOST_UNHEALTHY_PERCENT = 20  # beyond this the fault is probably not the nodes', and new ones would share it
 HEAD_START: Millis = 5 * MINUTE  # a node with a fixed end is forced out this much earlier, to be replaced in time
-LAST_GRACE: Millis = 30 * SECOND  # what pods get to shut down before the cloud takes their machine
 
 
 class Retirement(Value, frozen=True):
@@ -33,7 +32,7 @@ class Retirement(Value, frozen=True):
     reason: Reason
     message: str
     forced: bool = False
-    deadline: Millis = NEVER  # from when pods are deleted rather than evicted
+    deadline: Millis = NEVER  # when it goes, whatever is still on it
 
 
 def is_ours(node: Node) -> bool:
@@ -76,7 +75,7 @@ def drift_of(pool: NodePool, node: Node) -> str:
 def _asked_to_go(state: State, node: Node, claim: NodeClaim | None, now: Millis) -> Iterator[Retirement]:
     if notice := state.all(Notice).get(node.provider_id):
         if notice.deadline and notice.deadline - now <= HEAD_START:
-            yield Retirement(node.key, notice.reason, notice.message, True, notice.deadline - LAST_GRACE)
+            yield Retirement(node.key, notice.reason, notice.message, True, notice.deadline)
         else:
             deadline = _after(now, _grace_period(state, node, claim))
             yield Retirement(node.key, notice.reason, notice.message, deadline=deadline)

@@ -47,6 +47,10 @@ class LabelTable:
             self._columns[key] = np.where(upper > 0, upper, codes[self._lower]), list(code_of)
         return self._columns[key]
 
+    def variety(self, key: str, rows: Mask | Indices) -> int:
+        """How many different values these rows have."""
+        return int(np.count_nonzero(np.unique(self.column(key)[0][rows])))
+
     def passing(self, requirement: Requirement) -> Mask:
         if requirement not in self._masks:
             codes, values = self.column(requirement.key)

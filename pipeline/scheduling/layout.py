@@ -43,6 +43,8 @@ class Layout:
         is_offer = np.arange(len(self.reach.table.everywhere)) >= len(nodes)
         for daemon, rows in zip(self.daemons, self.daemon_rows, strict=True):
             self.reach.daemon_ports += [(port, daemon, rows & is_offer) for port in daemon.placement.host_ports]
+        for pool in self.offers.pools if state.settings.strict_min_values else ():
+            self.reach.varieties += [(each, self.rows_of(pool.key)) for each in pool.requirements if each.min_values]
 
         asked = [each.requests for each in classes.all] + [daemon.requests for daemon in self.daemons]
         self.resources = [*COMMON, *sorted({name for each in asked for name, _ in each} - set(COMMON))]
@@ -66,6 +68,11 @@ class Layout:
     @property
     def resource_names(self) -> list[str]:
         return [*self.resources, MEMORY_AND_PAGES] if self._sizes_pages else self.resources
+
+    def rows_of(self, pool: str) -> Mask:
+        """The rows that are offers of this pool."""
+        own = np.array([site.pool.key == pool for site in self.offers.sites], np.bool_)[self.offers.site]
+        return np.concatenate([np.zeros(len(self.nodes), np.bool_), own])
 
     def matrix(self, amounts: Sequence[Resources], attachments: int = 0) -> Amounts:
         """One row for each set of amounts. `attachments` stands in for an attach limit that a set lacks."""
@@ -122,7 +129,9 @@ class Layout:
     def _arrays(self, slots: int) -> tuple[rules.World, rules.Board]:
         topology, table = self.topology, self.reach.table
         reach_of = [
-            0 if each.shape.stays_with_node else self.reach.of_pod(each.shape.placement, each.mounts, each.strictness > 0)
+            0
+            if each.shape.stays_with_node
+            else self.reach.of_pod(each.shape.placement, each.mounts, each.strictness > 0)
             for each in self.classes.all
         ]
         columns = [table.column(key) for key in list(topology.keys)[1:]]
@@ -154,7 +163,7 @@ class Layout:
             where=np.full(len(self.pods), rules.NOWHERE, np.int32),
             row=np.arange(slots, dtype=np.int32),
             free=free,
-            is_open=np.ones(slots, np.bool_),
+            closures=np.zeros(slots, np.int32),
             counts=np.zeros(count_start[-1], np.int32),
             totals=np.zeros(len(groups), np.int32),
             waiting=np.zeros(len(groups), np.int32),

@@ -80,7 +80,9 @@ class Offers:
         sets = [site.labels for site in sites] + [kind.labels for kind in types]
         table = LabelTable(sets, site.astype(np.int32), (kind + len(sites)).astype(np.int32), 0)
         allowed = table.everywhere
-        for requirement in pool.requirements + _labels_as_requirements(pool):
+        bootable = node_class.architectures if node_class else ()
+        by_image = (Requirement(names.ARCH, "In", bootable),) if bootable else ()
+        for requirement in pool.requirements + _labels_as_requirements(pool) + by_image:
             allowed = allowed & table.passing(requirement)
             if not problem and not allowed.any():
                 problem = self._unmet(requirement)
@@ -191,7 +193,9 @@ def _node_class(state: State, pool: NodePool) -> tuple[NodeClass | None, str]:
     is_watched = state.settings.mode != "plan" and kind == "EC2NodeClass" and state.settings.provider != "simulated"
     if found is None and (of_kind or is_watched):
         return None, f"its node class {kind or 'NodeClass'} {name} does not exist"
-    return found, "" if found is None or found.ready else f"its node class {kind} {name} is not ready"
+    if found is None or found.ready:
+        return found, ""
+    return found, f"its node class {kind} {name} is not ready" + (f": {found.problem}" if found.problem else "")
 
 
 def _named_zones(state: State) -> set[str]:

@@ -1,15 +1,17 @@
 """What an instance type or a node costs, and how a missing price is estimated."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.cluster.state import State
 from pipeline.model import names
 from pipeline.model.base import Price, Resources
 from pipeline.model.catalog import Catalog, InstanceType, Offering
 from pipeline.model.nodes import Node
 from pipeline.model.pools import NodeOverlay
+from pipeline.model.selectors import Requirement
 from pipeline.scheduling.labels import Amounts, LabelTable, Mask
 
 ESTIMATE_RULE = (
@@ -45,10 +47,10 @@ def by_precedence(overlays: Iterable[NodeOverlay]) -> list[NodeOverlay]:
 
 def overlay_prices(overlays: Iterable[NodeOverlay], table: LabelTable, price: Amounts, estimated: Mask) -> Mask:
     """Change prices in place, each by the first overlay that reaches it. Returns which were changed."""
-    changed = ~table.everywhere
+    changed, reserved = ~table.everywhere, table.passing(Requirement(names.CAPACITY_TYPE, "In", (names.RESERVED,)))
     for overlay in by_precedence(overlays):
         if overlay.price is not None or overlay.price_change or overlay.price_change_ppm:
-            rows = table.matching(overlay.requirements) & ~changed
+            rows = table.matching(overlay.requirements) & ~changed & ~reserved
             if overlay.price is not None:
                 price[rows], estimated[rows] = min(overlay.price, 1 << 40), False
             else:
@@ -56,6 +58,23 @@ def overlay_prices(overlays: Iterable[NodeOverlay], table: LabelTable, price: Am
                 price[rows] = np.maximum(0, price[rows] + change)
             changed |= rows
     return changed
+
+
+def node_prices(state: State, nodes: Sequence[Node]) -> tuple[Amounts, Mask]:
+    """Each node's price, overlays included, and whether it is an estimate."""
+    types = {kind.name: kind for kind in state.catalog.types}
+    kinds = [types.get(node.instance_type) for node in nodes]
+    quotes = [
+        quote(kind, kind.capacity if kind else node.capacity or node.allocatable, node.capacity_type, node.zone)
+        for node, kind in zip(nodes, kinds, strict=True)
+    ]
+    price = np.array([each.price for each in quotes], np.int64)
+    estimated = np.array([each.estimated for each in quotes], np.bool_)
+    if overlays := state.all(NodeOverlay).values():
+        sets = [(kind.labels if kind else {}) | node.labels for node, kind in zip(nodes, kinds, strict=True)]
+        rows = np.arange(len(nodes), dtype=np.int32)
+        overlay_prices(overlays, LabelTable(sets, rows, rows, 0), price, estimated)
+    return price, estimated
 
 
 def catalog_of(nodes: Iterable[Node]) -> Catalog:

@@ -1,6 +1,6 @@
 """The rules that depend on a machine alone, not on the pods that it holds: selectors, taints and volumes."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,17 @@ from pipeline.scheduling.volumes import Mount
 _OUR_SOFT_TAINTS = (names.DRAINING_SOON, names.FILL_LAST)
 
 
+class TooFewValues(NamedTuple):
+    """A pool's minValues, which the offers that a pod can use do not reach."""
+
+    requirement: Requirement
+    found: int
+
+
 class Demand(NamedTuple):
     """One rule and the rows that pass it. Both the fast path and the explanations are made of these."""
 
-    rule: Requirement | Taint | Mount | tuple[Selector, ...] | tuple[HostPort, Shape]
+    rule: Requirement | Taint | Mount | tuple[Selector, ...] | tuple[HostPort, Shape] | TooFewValues
     passing: Mask
 
 
@@ -33,15 +40,23 @@ class Reach:
         self.table = table
         self.rows: list[Mask] = []
         self.daemon_ports: list[tuple[HostPort, Shape, Mask]] = []  # where each will be taken on a new node
+        self.varieties: list[tuple[Requirement, Mask]] = []  # each minValues, with its pool's offers
         self._numbers: dict[Hashable, int] = {}
         self._free_of = {
             taint: np.array([taint not in each for each in taint_sets])[taint_set]
             for taint in dict.fromkeys(taint for each in taint_sets for taint in each)
             if taint.key not in _OUR_SOFT_TAINTS
         }
-        self.has_soft_taints = any(taint.effect == names.PREFER_NO_SCHEDULE for taint in self._free_of)
 
-    def demands(self, placement: Placement, mounts: Sequence[Mount] = (), prefer: bool = False) -> Iterator[Demand]:
+    def demands(self, placement: Placement, mounts: Sequence[Mount] = (), prefer: bool = False) -> list[Demand]:
+        demands = list(self._own_demands(placement, mounts, prefer))
+        for requirement, pool in self.varieties:
+            found = self.table.variety(requirement.key, self.passing(demands) & pool)
+            if found < requirement.min_values:
+                demands.append(Demand(TooFewValues(requirement, found), ~pool))
+        return demands
+
+    def _own_demands(self, placement: Placement, mounts: Sequence[Mount], prefer: bool) -> Iterator[Demand]:
         yield from self._selected(placement)
         yield from self._tolerated(placement.tolerations, prefer)
         for mount in mounts:
@@ -57,7 +72,7 @@ class Reach:
                     yield Demand((preferred.selector,), passing)
                     break
 
-    def passing(self, demands: Iterator[Demand]) -> Mask:
+    def passing(self, demands: Iterable[Demand]) -> Mask:
         mask = self.table.everywhere
         for demand in demands:
             mask = mask & demand.passing

@@ -43,7 +43,7 @@ class Board(NamedTuple):
     where: Indices  # by pod: its slot, or NOWHERE
     row: Indices  # by slot
     free: Amounts  # slot, resource
-    is_open: Mask  # by slot: whether it takes pods
+    closures: Indices  # by slot: it takes pods only at zero
     counts: Indices  # each group's pods in each domain
     totals: Indices  # by group
     waiting: Indices  # by group: its pods that the trial has yet to place
@@ -188,7 +188,7 @@ def can_open(world: World, board: Board, row: int) -> bool:
 def open_slot(world: World, board: Board, row: int) -> int:
     slot: int = board.tally[OPENED]
     board.tally[OPENED] += 1
-    board.row[slot], board.is_open[slot] = row, True
+    board.row[slot] = row
     for resource in range(world.room.shape[1]):
         board.free[slot, resource] = world.room[row, resource]
     count_node(world, board, slot, 1, False)

@@ -119,7 +119,9 @@ class Topology:
 
     def _add_inverse(self, term: PodTerm, owners: list[int]) -> None:
         # A class that has the term and matches it is already kept from all that the term matches.
-        bound = self._matched(term).difference(owners) if self._matched(term).issuperset(owners) else self._matched(term)
+        bound = (
+            self._matched(term).difference(owners) if self._matched(term).issuperset(owners) else self._matched(term)
+        )
         if bound:
             group = self._group(term, term.topology_key, owners)
             source = Shunned(term, self._classes.all[owners[0]].shape.workload)

@@ -1,0 +1,98 @@
+"""One shard's work in a round: a verdict for each of its nodes, and the packing of its share of the leavers."""
+
+import numpy as np
+
+from pipeline.model.decisions import Draft, Proposal, RoundOpened
+from pipeline.planning import trials
+from pipeline.planning.drafts import Trial
+from pipeline.planning.judging import Judgement, judge
+from pipeline.planning.market import NO_MARKET, Market
+from pipeline.planning.snapshot import Snapshot
+from pipeline.planning.worth import worth_at
+from pipeline.scheduling.labels import Mask
+
+LARGEST_GROUP = 6  # nodes that one decision replaces together
+
+
+def evaluate_shard(snapshot: Snapshot, opened: RoundOpened, shard: int) -> Proposal:
+    return propose(snapshot, opened, shard, judge_shard(snapshot, shard))
+
+
+def judge_shard(snapshot: Snapshot, shard: int) -> Judgement:
+    slots = np.arange(shard, len(snapshot.nodes), snapshot.settings.shards, dtype=np.int32)
+    return judge(snapshot, slots, snapshot.board.copy()) if len(slots) else Judgement([], [])
+
+
+def propose(snapshot: Snapshot, opened: RoundOpened, shard: int, judgement: Judgement) -> Proposal:
+    drafts = Packer(snapshot, opened, shard).drafts() if shard < len(opened.shares) else []
+    drafts += [trial.draft(fallback=bool(len(trial.pods))) for trial in judgement.moves]
+    return Proposal(opened.number, shard, snapshot.digest, tuple(judgement.verdicts), tuple(drafts))
+
+
+def doomed_slots(snapshot: Snapshot, opened: RoundOpened) -> list[int]:
+    """The round was opened on an earlier view, so some of the nodes that it names may no longer be candidates."""
+    slots = (snapshot.layout.slot_of.get(name, -1) for share in opened.shares for name in share.leaving)
+    return [slot for slot in slots if slot >= 0 and slot not in snapshot.exempt]
+
+
+def lasting_nodes(snapshot: Snapshot, opened: RoundOpened) -> Mask:
+    """The nodes that pods may be sent to: Ready, and neither empty nor meant to leave in a later round."""
+    is_lasting = np.diff(snapshot.starts) > 0
+    is_lasting[list(snapshot.exempt)] = True
+    is_lasting[doomed_slots(snapshot, opened)] = False
+    return is_lasting & snapshot.is_ready
+
+
+class Packer:
+    def __init__(self, snapshot: Snapshot, opened: RoundOpened, shard: int) -> None:
+        self._snapshot, self._share, count = snapshot, opened.shares[shard], len(opened.shares)
+        self._doomed = set(doomed_slots(snapshot, opened))
+        self._board = snapshot.board.copy()
+        self._board.headroom[:] = np.maximum(0, self._board.headroom) // count
+        self._worth = worth_at(snapshot.layout, opened.prices)
+        is_own = np.zeros(len(snapshot.nodes), np.bool_)
+        is_own[np.flatnonzero(lasting_nodes(snapshot, opened))[shard::count]] = True
+        self._holes = snapshot.holes(self._board, is_own)
+        self._budgets = dict(self._share.budgets)
+        self._drafts: list[Draft] = []
+
+    def drafts(self) -> list[Draft]:
+        snapshot = self._snapshot
+        slots = [slot for slot in map(snapshot.layout.slot_of.get, self._share.leaving) if slot in self._doomed]
+        for pool in self._budgets:
+            needy: list[int] = []  # nodes whose pods do not all fit in free room
+            for slot in (slot for slot in slots if slot is not None and snapshot.pool_of[slot] == pool):
+                if self._budgets[pool] == 0:
+                    break
+                if not self._take(self._try([slot], NO_MARKET)):
+                    needy.append(slot)
+                if needy and len(needy) >= min(LARGEST_GROUP, self._budgets[pool]):
+                    self._replace(needy)
+                    needy = []
+            self._replace(needy)
+        return self._drafts
+
+    def _replace(self, slots: list[int]) -> None:
+        """Replace these nodes together if that pays, and otherwise each half of them."""
+        if slots and not self._take(self._try(slots, self._snapshot.replacements)) and len(slots) > 1:
+            self._replace(slots[: len(slots) // 2])
+            self._replace(slots[len(slots) // 2 :])
+
+    def _try(self, slots: list[int], market: Market) -> Trial:
+        snapshot, remove = self._snapshot, np.array(slots, np.int32)
+        pods = self._worth.hardest_first(snapshot.world, np.concatenate([snapshot.tenants_of(slot) for slot in slots]))
+        rows, targets = trials.repack(
+            snapshot.world, self._board, self._worth, market, self._holes, remove, pods, snapshot.layout.homes, True
+        )
+        return Trial(remove, rows, pods, targets)
+
+    def _take(self, trial: Trial) -> bool:
+        snapshot, pool = self._snapshot, self._snapshot.pool_of[trial.remove[0]]
+        no_holes = self._holes._replace(slots=self._holes.slots[:0])
+        if len(trial.remove) > self._budgets[pool] or not trial.is_worthwhile(snapshot):
+            return False
+        if not trial.carry_out(snapshot, self._board, self._worth, no_holes)[0]:
+            return False
+        self._budgets[pool] -= len(trial.remove)
+        self._drafts.append(trial.draft())
+        return True
