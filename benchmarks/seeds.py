@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 import click
+import structlog
 
 from pipeline.planning.rounds import warm_up
 from pipeline.simulation.seeds import SeedError, check, simulation_of
@@ -16,6 +17,7 @@ from pipeline.simulation.tracing import trace_to
 @click.option("--count", default=10_000)
 @click.option("--trace", is_flag=True, help="Print every fault, decision and outcome, and stop at a failure.")
 def main(first: int, count: int, trace: bool) -> None:
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the default would write to stdout
     warm_up()
     began, failed, faults, work = time.perf_counter(), [], Counter(), Counter()
     for seed in range(first, first + count):

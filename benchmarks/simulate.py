@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import click
+import structlog
 
 from pipeline.model.base import MINUTE, SECOND
 from pipeline.model.control import Settings
@@ -37,6 +38,7 @@ def main(
         dump = Path(path, "cluster.json") if Path(path, "cluster.json").exists() else Path(path)
         objects = [*read_paths([dump]), read_catalog(catalog or dump.with_name("catalog.csv"))]
     now = max(NOW, *(getattr(item, "created", 0) + 60 * MINUTE for item in objects))
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the default would write to stdout
     warm_up()
     plan = make_plan([*objects, Settings()], now)
     began = time.perf_counter()

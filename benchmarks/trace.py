@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import click
+import structlog
 import highspy
 
 from pipeline.model import names
@@ -93,6 +94,7 @@ def main(trace: Path, catalog: Path, day: float, hours: float, consolidate_after
     pool = NodePool(
         "trace", requirements=requirements, consolidate_after=consolidate_after * SECOND, expire_after=NEVER
     )
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the default would write to stdout
     warm_up()
     began, floor = time.perf_counter(), Floor(types)
     simulation = Simulation([pool, Catalog(offered.key, types, offered.label_keys)], NOW, Settings(mode="act"))

@@ -88,7 +88,7 @@ def catalog_csv(types: list[MachineType], spot: bool) -> str:
         for kind in types
     ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(max(rows, key=len)), lineterminator="\n")
+    writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()

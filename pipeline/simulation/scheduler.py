@@ -54,7 +54,7 @@ class Scheduler:
             return None
         scores = self.scores(pod.shape, slots)
         best = slots[scores == scores.max()]
-        return self.filters.nodes[best[self.random.randrange(len(best))]].key
+        return self.filters.nodes[int(best[self.random.randrange(len(best))])].key
 
     def scores(self, shape: Shape, slots: Column) -> Column:
         """The weighted sum of the default scoring plugins, for some feasible nodes."""
