@@ -1,0 +1,1 @@
+"""Runs an EC2 fleet with no Karpenter."""

@@ -1,0 +1,101 @@
+"""`stowage run --act --provider ec2` on moto, with the real API server, scheduler and controllers."""
+
+import pytest
+
+from pipeline.model import names
+from tests.ec2.cloud import REGION, SECRET, Machines, ec2_pool
+from tests.stack import wait_until
+from tests.stack.manifests import deployment, pdb
+
+PATIENCE = 180  # the first run compiles the kernels
+
+
+@pytest.fixture
+def machines(account, live_cluster, types):
+    with Machines(account, live_cluster, types) as running:
+        yield running
+
+
+@pytest.fixture
+def run(account, stowage, catalog_file, tmp_path, live_cluster, machines):
+    def start(pool, *workloads):
+        live_cluster.load([account.node_class(), pool, *workloads])
+        return stowage(
+            *("run", "--act", "--provider", "ec2", "--catalog", catalog_file, "--lease", "3s"),
+            *("--database", f"sqlite:///{tmp_path}/state.db", "--cluster-name", account.name, "--region", REGION),
+            *("--interruption-queue", account.name),
+            env={"AWS_ENDPOINT_URL": account.endpoint},
+        )
+
+    return start
+
+
+def homes(cluster):
+    """The node of each running pod."""
+    pods = [pod for pod in cluster.list("Pod", "default") if "deletionTimestamp" not in pod["metadata"]]
+    return [pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"]
+
+
+def test_a_gaudi_pod_gets_an_instance_with_its_hugepages_which_goes_when_the_pod_does(
+    run, account, live_cluster, tmp_path
+):
+    training = deployment("train")
+    wanted = {"habana.ai/gaudi": "8", "memory": "50Gi", "hugepages-2Mi": "21000Mi"}
+    training["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": wanted}
+    service = run(ec2_pool(annotations={"stowage.sh/hugepages": "2Mi=50%"}), training)
+
+    [home] = wait_until(lambda: homes(live_cluster), "the pod to run", PATIENCE)
+    [instance] = account.instances()
+    assert (instance["InstanceId"], instance["InstanceType"]) == (home, "dl1.24xlarge")
+    assert b"echo 10500 > /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages" in account.user_data(instance)
+
+    live_cluster.patch("Deployment", "train", {"spec": {"replicas": 0}})
+    wait_until(lambda: not account.instances() and not live_cluster.list("Node"), "the instance to go", PATIENCE)
+    assert len(account.instances(["terminated"])) == 1
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state.db*")) + service.log_text().encode()
+    assert b"ClientToken" in stored
+    assert (
+        SECRET.encode() not in stored and b"TUlNRS1W" not in stored and b"Q29udGVudC1U" not in stored
+    )  # nor in base64
+
+
+def test_a_spot_node_is_replaced_and_drained_and_so_is_one_that_is_deleted(run, account, live_cluster):
+    run(ec2_pool("spot"), deployment("web", replicas=3, cpu="500m"), pdb("web"))
+
+    def all_on_one_node_other_than(old):
+        found = homes(live_cluster)
+        is_alone = [each["InstanceId"] for each in account.instances()] == found[:1] and len(
+            live_cluster.list("Node")
+        ) == 1
+        return len(found) == 3 and is_alone and old not in found and found[0]
+
+    first = wait_until(lambda: all_on_one_node_other_than(None), "the pods to run", PATIENCE)
+    account.interrupt(first)
+    # At the notice's deadline the node would go undrained, so the wait ends short of it.
+    second = wait_until(lambda: all_on_one_node_other_than(first), "the spot node's replacement", 110)
+    assert account.queued() == 0
+    live_cluster.delete("Node", second)
+    wait_until(lambda: all_on_one_node_other_than(second), "the deleted node's replacement", PATIENCE)
+    assert len(account.instances(["terminated"])) == 2
+
+
+def test_a_crash_between_launch_and_record_leaves_exactly_one_instance(run, account, live_cluster, monkeypatch):
+    from moto.ec2.models.fleets import FleetsBackend
+
+    create_fleet, victims = FleetsBackend.create_fleet, []
+
+    def launch_and_kill(*args, **kwargs):
+        fleet = create_fleet(*args, **kwargs)
+        if victims:
+            victims.pop().kill()  # before it hears the answer
+        return fleet
+
+    monkeypatch.setattr(FleetsBackend, "create_fleet", launch_and_kill)
+    victims.append(service := run(ec2_pool(), deployment("web")))
+    wait_until(lambda: account.instances() and not service.running, "the launch and the crash", PATIENCE)
+    service.start()
+    [home] = wait_until(lambda: homes(live_cluster), "the pod to run", PATIENCE)
+    wait_until(
+        lambda: names.INITIALIZED in live_cluster.get("Node", home)["metadata"]["labels"], "the new process to lead"
+    )
+    assert [each["InstanceId"] for each in account.instances(["running", "terminated"])] == [home]
