@@ -57,7 +57,10 @@ def _gathered(name: str, build: Command, options: Sequence[Option]) -> Option:
             ours = {key.removeprefix(f"{name}_"): given.pop(key) for key in list(given) if key.startswith(f"{name}_")}
             return command(*args, **given, **{name: build(**{k: v for k, v in ours.items() if v is not None})})
 
-        return functools.reduce(lambda decorated, add: add(decorated), reversed(options), gather)
+        decorated: Command = gather
+        for add in reversed(options):
+            decorated = add(decorated)
+        return decorated
 
     return decorate
 

@@ -81,6 +81,8 @@ def run(
         raise click.UsageError("--roles needs --kafka: with the embedded log, one process has every role")
     if kafka and database.startswith("sqlite"):
         raise click.UsageError("--kafka needs a PostgreSQL --database, which all the processes share")
+    if act and provider == "ec2" and "actuator" in roles and not ec2.cluster_name:
+        raise click.UsageError("--provider ec2 needs --cluster-name in order to act")
     if catalog and "arbiter" in roles:
         if not Path(catalog).is_file():
             raise click.BadParameter(f"{catalog} is not a file", param_hint="--catalog")

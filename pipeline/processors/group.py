@@ -107,8 +107,8 @@ class Member:
             self._own(frozenset())
 
         @app.on_partitions_assigned.connect
-        async def assigned(_: Any, places: set[TP], **__: Any) -> None:
-            self._own(frozenset(place.partition for place in places))
+        async def assigned(*_: Any, **__: Any) -> None:
+            self._own(frozenset(place.partition for place in app.consumer.assignment()))
 
         return app
 

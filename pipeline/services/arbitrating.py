@@ -9,6 +9,7 @@ from pipeline.log.base import Inbox, Report
 from pipeline.model.base import SECOND, StowageError
 from pipeline.model.control import Settings
 from pipeline.model.decisions import RoundClosed
+from pipeline.model.events import Event
 from pipeline.planning.arbiter import arbitrate
 from pipeline.planning.rounds import open_round, urgent_work
 from pipeline.planning.snapshot import Snapshot
@@ -65,8 +66,9 @@ class _Arbiter:
     def _publish_settings(self) -> None:
         settings, catalog = self._runtime.config.settings, self._catalog.if_changed()
         with self._term.view() as state:
-            is_new = state.all(Settings).get(settings.key) != settings
-            events = [*([settings] if is_new else []), *([catalog] if catalog and catalog != state.catalog else [])]
+            events: list[Event] = [] if state.all(Settings).get(settings.key) == settings else [settings]
+            if catalog and catalog != state.catalog:
+                events.append(catalog)
         if events:
             written = self._term.append(events)
             self._term.wait_for(lambda: self._term.has_folded(written), 2)
