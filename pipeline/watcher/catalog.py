@@ -218,6 +218,9 @@ def write_catalog(catalog: Catalog) -> str:
         for zone in sorted({zone for zone, capacity_type in prices if capacity_type != names.RESERVED}):
             offered = [_decimal(prices.get((zone, each)), DOLLAR) for each in (names.ON_DEMAND, names.SPOT)]
             writer.writerow(map(_inert, [*before, *offered, zone, *after]))
+            if offered[1] and not offered[0] and (zone, names.ON_DEMAND) in prices:
+                # Beside a spot price, an empty cell means "not offered". Alone, it means "price unknown".
+                writer.writerow(map(_inert, [*before, "", "", zone, *after]))
     return text.getvalue()
 
 

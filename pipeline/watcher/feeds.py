@@ -19,6 +19,7 @@ PAGE_SIZE = 2000
 WATCH_SECONDS = 10
 _GRACE_SECONDS = 5
 _IDLE_SECONDS = 0.25  # a read that waits this long had nothing queued behind it
+_BOOKMARK_LEAD_SECONDS = 3  # the server sends a bookmark at most this long before a watch ends
 _LONGEST_BACKOFF_SECONDS = 4.0
 
 
@@ -153,7 +154,7 @@ def follow(client: KubeClient, kind: Kind, rest: Callable[[float], object]) -> I
             failures, seconds = 0, WATCH_SECONDS
         except Exception as error:  # whatever it was, the kind is not whole, and its marks must stop
             status = error.status if isinstance(error, ApiError) else None
-            yield Lost("" if status == 410 else explain(error, kind, verb))
+            yield Lost("" if status in (404, 410) and verb == "watch" else explain(error, kind, verb))
             if status not in (0, 401, 403, 429, 500, 502, 503):
                 version = ""
             failures, seconds = failures + 1, 1
@@ -186,7 +187,7 @@ def _watch(client: KubeClient, kind: Kind, path: str, version: str, seconds: int
             # What is read late may have been sent long ago, but not after the watch's time was up.
             sent = min(answered, began + seconds)
             if any(event.type == "BOOKMARK" for event in events):
-                yield CaughtUp(max(began, sent - seconds / 2)), version
+                yield CaughtUp(min(sent, began + max(0, seconds - _BOOKMARK_LEAD_SECONDS))), version
             if answered - asked >= _IDLE_SECONDS or (is_first and not data and answered - began >= seconds):
                 yield CaughtUp(sent), version
             if not data:

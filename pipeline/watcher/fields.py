@@ -16,7 +16,8 @@ from pipeline.model.quantity import parse_duration, parse_quantity
 from pipeline.model.selectors import NOTHING, Operator, Requirement, Selector, Taint
 
 Time: TypeAlias = Annotated[datetime, msgspec.Meta(tz=True)] | None
-Quantity: TypeAlias = str | int | float
+Int64: TypeAlias = Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+Quantity: TypeAlias = str | Int64 | float
 Quantities: TypeAlias = dict[str, Quantity]
 Int32: TypeAlias = Annotated[int, msgspec.Meta(ge=-(1 << 31), lt=1 << 31)]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]

@@ -40,7 +40,7 @@ class Mirror:
         if table.get(key) != read:
             table[key] = read
             events.append(read)
-        if is_good and self._unreadable[model].pop(key, None):
+        if is_good and self._unreadable[model].pop(key, None) is not None:
             events.append(Gone("Unreadable", f"{model}/{key}"))
         return events
 

@@ -11,6 +11,7 @@ from pipeline.watcher.fields import (
     Fields,
     Identity,
     Int32,
+    Int64,
     LabelSelector,
     NodeSelector,
     NodeTerm,
@@ -124,7 +125,7 @@ class PodSpec(Fields):
     scheduling_gates: tuple[Fields, ...] = ()
     resource_claims: tuple[Fields, ...] = ()
     runtime_class_name: str = ""
-    termination_grace_period_seconds: int = 30
+    termination_grace_period_seconds: Int64 = 30
 
 
 class ContainerStatus(Fields):

@@ -121,7 +121,7 @@ def _resize(status: PodStatus, infeasible: bool) -> Resize:
 
 
 def _claims(spec: PodSpec, namespace: str, pod: str) -> tuple[str, ...]:
-    claims = {}
+    claims: dict[str, None] = {}
     for volume in spec.volumes:
         if volume.persistent_volume_claim:
             claims[f"{namespace}/{volume.persistent_volume_claim.claim_name}"] = None

@@ -115,6 +115,7 @@ def read_node_pool(raw: RawNodePool) -> NodePool:
         stowage_consolidate_after=None if after is None else duration(after, _annotation(names.CONSOLIDATE_AFTER)),
         eviction_price=None if price is None else _eviction_price(price),
         evictions_per_hour=None if per_hour is None else _evictions_per_hour(per_hour),
+        move_jobs=annotations.get(names.MOVE_JOBS) == "true",
         hugepage_percent=_hugepage_percent(annotations.get(names.HUGEPAGES, "")),
     )
     hashed = [pool.labels, spec.template.metadata.annotations, pool.node_class, pool.node_class_group]

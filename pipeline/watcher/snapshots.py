@@ -6,9 +6,7 @@ from datetime import datetime
 import msgspec
 
 from pipeline.model.base import StowageError
-from pipeline.model.catalog import Catalog
-from pipeline.model.control import Unreadable
-from pipeline.model.events import AnyObject, Watched
+from pipeline.model.events import AnyObject
 from pipeline.model.pods import Pod, Shape
 
 SNAPSHOT_KIND = "StowageSnapshot"
@@ -20,7 +18,7 @@ class _Version(msgspec.Struct):
 
 
 class _Snapshot(msgspec.Struct):
-    objects: list[Watched | Unreadable | Catalog]
+    objects: list[AnyObject]
 
 
 def write_snapshot(objects: Iterable[AnyObject], taken: datetime) -> bytes:

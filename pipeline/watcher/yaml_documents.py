@@ -71,10 +71,12 @@ def _whole(document: Any) -> Any:
 
 def _parse(text: str, start: int, end: int) -> list[Any]:
     part = text[start:end]
-    if _has_aliases(part) or _bracket_depth(part) > MOST_DEPTH:
-        _check_limits(part)
     try:
+        if _has_aliases(part) or _bracket_depth(part) > MOST_DEPTH:
+            _check_limits(part)
         return list(ryaml.loads_all(part))
+    except OverLimitError:
+        raise
     except (ValueError, OverflowError) as error:
         above = text.count("\n", 0, start) - 1
         raise UnreadableTextError(_LINE_NUMBER.sub(lambda line: str(int(line[0]) + above), str(error)[:300])) from None
@@ -121,5 +123,7 @@ def _check_limits(text: str) -> None:
                 raise OverLimitError(f"its aliases expand past the limit of {MOST_ALIAS_GROWTH} times its size")
             if len(opened) > MOST_DEPTH:
                 raise RecursionError
-    except yaml.YAMLError:
-        return  # the parser proper stops at the same place, and says where
+    except yaml.YAMLError as error:
+        if "depth" in str(error):  # libyaml has a limit of its own, and may look ahead as far as that
+            raise RecursionError from None
+        raise ValueError(" ".join(str(error).replace('in "<unicode string>",', "at").split())) from None
