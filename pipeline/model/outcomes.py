@@ -16,6 +16,7 @@ class Progress(Value, frozen=True, tag=True):
     decision: str
     phase: Phase
     message: str = ""
+    fault: bool = False  # of a rollback: it will end as failed rather than cancelled
 
 
 class Requested(Value, frozen=True, tag=True):
@@ -50,9 +51,18 @@ class Evicted(Value, frozen=True, tag=True):
     node: str
 
 
+class Spared(Value, frozen=True, tag=True):
+    """A decision gives one of its nodes back, and goes on with the rest."""
+
+    decision: str
+    node: str
+    message: str
+    fault: bool = True  # the decision will end as failed rather than cancelled
+
+
 class Terminated(Value, frozen=True, tag=True):
     decision: str
     node: str
 
 
-Outcome: TypeAlias = Progress | Requested | Launched | Evicting | Evicted | Terminated
+Outcome: TypeAlias = Progress | Requested | Launched | Evicting | Evicted | Spared | Terminated

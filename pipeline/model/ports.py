@@ -1,5 +1,6 @@
 """What the actuator needs of the outside world. Every call may block, and may be made from any thread."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Protocol, TypeAlias
 
 from pipeline.model.base import Millis, StowageError, Value
@@ -113,3 +114,38 @@ class Api(Protocol):
 
     def call(self, method: str, path: str, body: Json | None = None, query: dict[str, str] | None = None) -> Json:
         """PATCH is a JSON merge patch. Raises ApiError."""
+
+
+def fetch(api: Api, path: str, method: str = "GET", body: Json | None = None) -> Json | None:
+    """Call the API about an object that may be gone. None: it is."""
+    try:
+        return api.call(method, path, body)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+def create(api: Api, collection: str, body: Json) -> bool:
+    """Create an object, unless one of its name is there. Says whether it is new."""
+    try:
+        api.call("POST", collection, body)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        return False
+    return True
+
+
+def amend(api: Api, path: str, patch_for: Callable[[Json], Json]) -> None:
+    """Patch an object as it is now, if it is there. A patch replaces whole lists, so it starts over on a conflict."""
+    for tries_left in reversed(range(8)):
+        if (item := fetch(api, path)) is None or not (patch := patch_for(item)):
+            return
+        metadata = patch.get("metadata", {}) | {"resourceVersion": item["metadata"]["resourceVersion"]}
+        try:
+            fetch(api, path, "PATCH", patch | {"metadata": metadata})
+            return
+        except ApiError as error:
+            if error.status != 409 or not tries_left:
+                raise

@@ -1,0 +1,238 @@
+"""Chooses each wave of evictions across all draining nodes, stores it, and carries it out."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pipeline.actuator import steps
+from pipeline.actuator.context import Context
+from pipeline.actuator.room import Room
+from pipeline.actuator.successors import Departure, Successors
+from pipeline.actuator.waves import Rank, next_wave
+from pipeline.cluster.ledger import Flight
+from pipeline.model.base import SECOND, Millis
+from pipeline.model.outcomes import Evicted, Evicting
+from pipeline.model.pods import Pod, Workload
+from pipeline.model.ports import Announcement
+
+MOST_PER_CALL = 8  # one node's evictions follow each other, and the first is not reported before the last
+LONGEST_BACKOFF: Millis = 8 * SECOND
+UNSURE_FOR: Millis = 5 * SECOND  # an eviction that got no answer counts as made until the fold would have shown it
+
+
+class Candidate(NamedTuple):
+    flight: Flight
+    pod: Pod
+    target: str  # the node planned for it, if any
+    for_launch: bool
+    grace: Millis | None = None  # set: its node's deadline has come, and it is deleted
+
+
+@dataclass
+class Wave:
+    """One node's part of a wave."""
+
+    intent: Evicting
+    orders: list[steps.Order]
+
+
+@dataclass
+class Setback:
+    message: str
+    until: Millis
+    count: int
+    is_unsure: bool
+
+
+@dataclass
+class Holds:
+    """What kept pods from leaving in this tick, by node."""
+
+    no_room: dict[str, Pod] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    turned: dict[str, Millis] = field(default_factory=dict)  # when what holds a pod there last let another one go
+
+
+class Evictions:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.successors = Successors(context)
+        self.gone: set[str] = set()  # uids that we have evicted or are evicting
+        self._waves: dict[tuple[str, str], Wave] = {}  # by decision and node
+        self._evicted: dict[str, Evicted] = {}  # by uid, until the fold has them
+        self._setbacks: dict[str, Setback] = {}  # by uid
+        self._turns: dict[str, Millis] = {}  # by gate
+        self._resumed: set[str] = set()
+
+    def is_busy(self, flight: Flight) -> bool:
+        """Whether any of its evictions is under way or not yet stored."""
+        decision = flight.decision.id
+        return any(key[0] == decision for key in self._waves) or any(
+            evicted.decision == decision for evicted in self._evicted.values()
+        )
+
+    def follow(self, draining: set[tuple[str, str]]) -> None:
+        """Carry out the waves that are stored, if their decision and node are still draining, and take the answers."""
+        context, flights = self._context, self._context.state.ledger.flights
+        for key, wave in list(self._waves.items()):
+            self._follow(key, wave, key in draining)
+        for uid, evicted in list(self._evicted.items()):
+            if evicted.decision in flights and uid not in flights[evicted.decision].evicted:
+                context.say(evicted)
+            else:
+                del self._evicted[uid]
+        self._setbacks = {uid: s for uid, s in self._setbacks.items() if s.until + context.patience.stall > context.now}
+        self._turns = {gate: at for gate, at in self._turns.items() if at + context.patience.stall > context.now}
+        self.gone = {order.pod.uid for wave in self._waves.values() for order in wave.orders}.union(
+            self._evicted,
+            (uid for uid, setback in self._setbacks.items() if setback.is_unsure and setback.until > context.now),
+            *(flight.evicted for flight in flights.values()),
+        )
+        self.successors.begin(self.gone)
+        self._resumed &= flights.keys()
+        for flight in flights.values():
+            self._resume(flight)
+
+    def _follow(self, key: tuple[str, str], wave: Wave, may_start: bool) -> None:
+        context, (decision, node) = self._context, key
+        flight, call_key = context.state.ledger.flights.get(decision), (decision, "evict", node)
+        call = context.calls.find(call_key)
+        if call is None and flight and may_start:
+            if any(flight.evicting.get(uid) != wave.intent.time for uid in wave.intent.uids):
+                context.say(wave.intent)
+                if context.now - wave.intent.time < context.patience.marks:
+                    return
+            elif context.now - wave.intent.time < context.patience.marks:  # else it was judged too long ago
+                call = context.calls.run(call_key, steps.evict, context.cluster, flight.decision, node, wave.orders)
+        if call and call.future:
+            return
+        for order in wave.orders:
+            unsent = steps.Answer("changed", "its eviction could not be stored")
+            self._take(flight, order.pod, call.value[order.pod.uid] if call and call.value else unsent)
+        context.calls.drop(call_key)
+        del self._waves[key]
+
+    def _take(self, flight: Flight | None, pod: Pod, answer: steps.Answer) -> None:
+        context, before = self._context, self._setbacks.get(pod.uid)
+        if flight and answer.result == "evicted":
+            self._evicted[pod.uid] = Evicted(flight.decision.id, pod.key, pod.uid, pod.node)
+            self._turns[self.successors.gate_of(pod)] = context.now
+            self._announce(flight, pod)
+            return
+        count, is_unsure = before.count + 1 if before else 0, answer.result in ("unknown", "gone")
+        wait = UNSURE_FOR if is_unsure else min(LONGEST_BACKOFF, 250 << min(count, 8))
+        self._setbacks[pod.uid] = Setback(answer.message, context.now + wait, count, is_unsure)
+        if not is_unsure:
+            self.successors.retract(context.view.family_of(pod.shape.workload), pod.uid)
+
+    def _announce(self, flight: Flight, pod: Pod) -> None:
+        cluster, decision = self._context.cluster, flight.decision
+        why = f"from node {pod.node} ({decision.reason}): {decision.message}"
+        cluster.announce(Announcement("Pod", pod.key, pod.uid, "Evicted", f"Evicted {why}"))
+        if owner := self._context.state.all(Workload).get(pod.shape.workload):
+            namespace, kind, name = owner.key.split("/", 2)
+            message = f"Evicted pod {pod.key} {why}"
+            cluster.announce(Announcement(kind, f"{namespace}/{name}", owner.uid, "PodEvicted", message))
+
+    def _resume(self, flight: Flight) -> None:
+        """Pick up the evictions that an earlier actuator made, or that got no answer, and were never recorded."""
+        context, decision = self._context, flight.decision
+        is_new = decision.id not in self._resumed
+        self._resumed.add(decision.id)
+        if not is_new and flight.evicting.keys() <= flight.evicted.keys():
+            return
+        sending = {order.pod.uid for (of, _), wave in self._waves.items() if of == decision.id for order in wave.orders}
+        for move in decision.moves:
+            if move.uid not in flight.evicting or move.uid in sending:
+                continue
+            pod = context.state.all(Pod).get(move.pod)
+            has_left = move.uid in flight.evicted or pod is None or pod.uid != move.uid or pod.terminating
+            if has_left and move.uid not in flight.evicted:
+                self._evicted[move.uid] = Evicted(decision.id, move.pod, move.uid, move.source)
+            family = context.view.family_of(move.workload)
+            track = self.successors.tracks.get(family)
+            if has_left and (is_new or move.uid not in flight.evicted) and not (track and move.uid in track.departures):
+                self.successors.note(family, move.uid, Departure(decision.id, move.source, flight.evicting[move.uid]))
+
+    def choose(self, candidates: list[Candidate], leaving: set[str], may_evict: bool) -> Holds:
+        """Start the next wave. Without `may_evict`, only pods whose nodes go whatever happens are taken."""
+        context, holds = self._context, Holds()
+        room = Room(context.view, leaving, self.gone)
+        awaited = self._hold_room(room)
+        under_way = Counter(self.successors.gate_of(o.pod) for wave in self._waves.values() for o in wave.orders)
+        free: list[tuple[Rank, Candidate]] = []
+        chosen: list[tuple[Rank, Candidate]] = []
+        ranked = [(self._rank(candidate, room), candidate) for candidate in candidates]
+        # Pods of a stored wave keep their turn, so that a successor of this actuator picks the same ones.
+        ranked.sort(key=lambda e: (e[1].pod.uid not in e[1].flight.evicting, not e[0].for_launch))
+        for rank, candidate in ranked:
+            pod, is_forced = candidate.pod, candidate.flight.decision.forced or candidate.grace is not None
+            setback = self._setbacks.get(pod.uid)
+            if setback and setback.message:
+                holds.reasons[pod.node] = setback.message
+            is_resting = setback is not None and setback.until > context.now
+            reason = "" if is_resting or is_forced else self.successors.take_turn(pod, under_way)
+            if is_resting or reason:
+                holds.reasons[pod.node] = reason or holds.reasons.get(pod.node, "")
+                turned = self._turns.get(self.successors.gate_of(pod), 0)
+                holds.turned[pod.node] = max(turned, holds.turned.get(pod.node, 0))
+                if context.timers.age("candidate", pod.uid) < context.patience.turn:
+                    awaited.append(rank)
+            else:
+                context.timers.age("candidate", pod.uid)
+                (chosen if is_forced else free).append((rank, candidate))
+        wave = [(rank, candidate, "") for rank, candidate in chosen]
+        if may_evict:
+            wave += self._with_room(free, awaited, room, holds)
+        self._start(wave)
+        return holds
+
+    def _hold_room(self, room: Room) -> list[Rank]:
+        context, awaited = self._context, []
+        for family in self.successors.tracks:
+            for departure in self.successors.unbound(family):
+                if departure.pod and departure.rank and context.now - departure.time < context.patience.successor:
+                    room.hold(departure.target, departure.pod.shape)
+                    if context.now - departure.time < context.patience.turn:
+                        awaited.append(departure.rank)
+        return awaited
+
+    @staticmethod
+    def _rank(candidate: Candidate, room: Room) -> Rank:
+        usual = room.usual
+        shares = (amount / usual[name] for name, amount in candidate.pod.shape.requests if usual.get(name))
+        return Rank(candidate.for_launch, max(shares, default=0))
+
+    def _with_room(
+        self, free: list[tuple[Rank, Candidate]], awaited: list[Rank], room: Room, holds: Holds
+    ) -> list[tuple[Rank, Candidate, str]]:
+        """The next wave. A node with a pod that has nowhere to go loses no more pods, and stalls no other node."""
+        while wave := next_wave([(rank, (rank, each)) for rank, each in free], awaited):
+            placed = []
+            for rank, candidate in wave:
+                pod = candidate.pod
+                if pod.node in holds.no_room:
+                    continue
+                if target := room.find(pod, candidate.target):
+                    room.hold(target, pod.shape)
+                    placed.append((rank, candidate, target))
+                else:
+                    holds.no_room[pod.node] = pod
+            if placed:
+                return [entry for entry in placed if entry[1].pod.node not in holds.no_room]
+            free = [entry for entry in free if entry[1].pod.node not in holds.no_room]
+        return []
+
+    def _start(self, wave: list[tuple[Rank, Candidate, str]]) -> None:
+        context = self._context
+        orders: dict[tuple[str, str], list[steps.Order]] = {}
+        for rank, (flight, pod, _, _, grace), target in wave:
+            key = flight.decision.id, pod.node
+            if key not in self._waves and len(orders.setdefault(key, [])) < MOST_PER_CALL:
+                orders[key].append(steps.Order(pod, grace))
+                departure = Departure(*key, context.now, pod, rank, target)
+                self.successors.note(context.view.family_of(pod.shape.workload), pod.uid, departure)
+        for key, each in orders.items():
+            intent = Evicting(key[0], tuple(order.pod.uid for order in each), context.now)
+            self._waves[key] = Wave(intent, each)
+            context.say(intent)

@@ -1,0 +1,116 @@
+"""A last, cheap look for a place before a pod is evicted.
+
+The planner found one, but the scheduler may have given it away since. This looks only at what moving pods can use up:
+resources, anti-affinity and spread, on the nodes that the pod's selectors and tolerations admit.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container
+from functools import cached_property
+from itertools import chain
+
+from pipeline.actuator.view import View, is_live
+from pipeline.model import names
+from pipeline.model.base import Resources
+from pipeline.model.nodes import Node
+from pipeline.model.pods import Placement, Pod, Shape, Spread
+from pipeline.model.selectors import Selector, matches, tolerates
+
+
+class Room:
+    """Good for one tick."""
+
+    def __init__(self, view: View, leaving: Container[str], evicted: Container[str]) -> None:
+        self._view, self._leaving, self._evicted = view, leaving, evicted
+        self._nodes = view.state.all(Node)
+        self._held: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    @cached_property
+    def usual(self) -> Resources:
+        """The mean allocatable of the nodes that have each resource."""
+        totals: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for node in self._nodes.values():
+            totals.update(node.allocatable)
+            counts.update(resource for resource, amount in node.allocatable.items() if amount)
+        return {resource: totals[resource] // count for resource, count in counts.items()}
+
+    @cached_property
+    def _open(self) -> dict[str, Node]:
+        nodes = sorted(self._nodes.items())
+        return {name: node for name, node in nodes if node.ready and not node.deleted and name not in self._leaving}
+
+    def hold(self, node: str, shape: Shape) -> None:
+        """Set room aside for a successor that is not bound yet."""
+        self._held[node].update(dict(shape.requests))
+
+    def find(self, pod: Pod, planned: str) -> str:
+        """A node that would take the pod's successor, the planned one if it still would, or the empty string."""
+        placement, rules = pod.shape.placement, self._topology_rules(pod)
+        for node in chain([self._open[planned]] if planned in self._open else [], self._open.values()):
+            if (
+                self._fits(pod.shape, node)
+                and _admits(placement, node)
+                and _is_tolerated(placement, node)
+                and all(rule(node) for rule in rules)
+            ):
+                return node.key
+        return ""
+
+    def _fits(self, shape: Shape, node: Node) -> bool:
+        used, held = self._view.used(node.key), self._held[node.key]
+        return all(
+            used[resource] + held[resource] + amount <= node.allocatable.get(resource, 0)
+            for resource, amount in shape.requests
+        )
+
+    def _topology_rules(self, pod: Pod) -> list[Callable[[Node], bool]]:
+        placement = pod.shape.placement
+        rules = [self._spread_rule(pod, spread) for spread in placement.spreads if spread.required]
+        for term in placement.anti_affinity:
+            if not term.weight:
+                hosts = (host for space in term.namespaces for host in self._hosts(pod, space, term.selector))
+                rules.append(_avoiding(term.topology_key, {host.labels.get(term.topology_key) for host in hosts}))
+        return rules
+
+    def _spread_rule(self, pod: Pod, spread: Spread) -> Callable[[Node], bool]:
+        placement, key = pod.shape.placement, spread.topology_key
+        counted = {
+            node.key: node.labels[key]
+            for node in self._nodes.values()
+            if key in node.labels
+            and (not spread.honor_affinity or _admits(placement, node))
+            and (not spread.honor_taints or _is_tolerated(placement, node))
+        }
+        hosts = self._hosts(pod, pod.shape.namespace, spread.selector)
+        counts, domains = Counter(counted[host.key] for host in hosts if host.key in counted), set(counted.values())
+        least = min((counts[domain] for domain in domains), default=0) if len(domains) >= spread.min_domains else 0
+        most = least + spread.max_skew - matches(spread.selector, dict(pod.shape.labels))
+        return lambda node: key in node.labels and counts[node.labels[key]] <= most
+
+    def _hosts(self, pod: Pod, namespace: str, selector: Selector) -> list[Node]:
+        """The node of each other pod that a selector matches."""
+        return [
+            self._nodes[other.node]
+            for other in self._view.selected(namespace, selector)
+            if other.node in self._nodes and is_live(other) and other.uid != pod.uid and other.uid not in self._evicted
+        ]
+
+
+def _avoiding(key: str, taken: set[str | None]) -> Callable[[Node], bool]:
+    return lambda node: key not in node.labels or node.labels[key] not in taken
+
+
+def _admits(placement: Placement, node: Node) -> bool:
+    if not matches(placement.node_selector, node.labels):
+        return False
+    terms = placement.node_terms
+    return not terms or any(matches(term, node.labels | {names.NODE_NAME: node.key}) for term in terms)
+
+
+def _is_tolerated(placement: Placement, node: Node) -> bool:
+    return all(t.effect == names.PREFER_NO_SCHEDULE or tolerates(placement.tolerations, t) for t in node.taints)
+
+
+def would_run_on(shape: Shape, node: Node) -> bool:
+    return _admits(shape.placement, node) and _is_tolerated(shape.placement, node)
