@@ -40,7 +40,8 @@ class Context:
             for (decision, node), spared in self._sparing.items()
             if decision in flights and node not in flights[decision].spared
         }
-        for event in (*self._sparing.values(), *self._next_phase.values()):
+        unstored: list[Outcome] = [*self._sparing.values(), *self._next_phase.values()]
+        for event in unstored:
             self.say(event)
 
     def say(self, event: Outcome | Shortage) -> None:

@@ -100,7 +100,8 @@ class Actuator:
 
     def _leaving(self, flights: list[Flight]) -> dict[str, str]:
         """The nodes that should have our taint, and for which decision. A forced one has the last word."""
-        context, leaving = self._context, {}
+        context = self._context
+        leaving: dict[str, str] = {}
         for flight in sorted(flights, key=lambda flight: flight.decision.forced):
             if flight.phase == "rolling-back":
                 leaving |= dict.fromkeys(self._launches.duds(flight), flight.decision.id)
@@ -171,7 +172,8 @@ class Actuator:
                     context.tell(name, "Disrupting", f"{decision.reason}: {decision.message} ({decision.id})")
 
     def _is_done(self, decision: str) -> bool:
-        return self._context.state.ledger.ended.get(decision, ("", 0))[0] == "done"
+        end = self._context.state.ledger.ended.get(decision)
+        return end is not None and end[0] == "done"
 
     def _is_within_budgets(
         self, decision: Decision, spent: Counter[str], wanted: Counter[str], sizes: Counter[str]

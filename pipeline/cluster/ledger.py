@@ -5,7 +5,18 @@ import msgspec
 from pipeline.model.base import HOUR, MINUTE, Millis
 from pipeline.model.control import Settings
 from pipeline.model.decisions import CONSOLIDATION, Decision, RoundClosed, Steering, Unplaced
-from pipeline.model.outcomes import ENDED, Evicted, Evicting, Launched, Outcome, Phase, Progress, Requested, Terminated
+from pipeline.model.outcomes import (
+    ENDED,
+    Evicted,
+    Evicting,
+    Launched,
+    Outcome,
+    Phase,
+    Progress,
+    Requested,
+    Spared,
+    Terminated,
+)
 
 REPACK_GAP: Millis = 2 * MINUTE  # a repack is over once it has had no decision in flight for this long
 RETRY_AFTER: Millis = 5 * MINUTE  # how long a node is left alone after its removal failed
@@ -23,6 +34,8 @@ class Flight(msgspec.Struct):
     requests: dict[str, str] = {}  # by launch name
     evicting: dict[str, Millis] = {}  # by pod uid: the time of the last wave that held it
     message: str = ""  # why it reached that phase
+    fault: bool = False  # whether its rollback is a failure
+    spared: dict[str, Spared] = {}  # by node
 
 
 class Ledger(msgspec.Struct):
@@ -69,6 +82,8 @@ class Ledger(msgspec.Struct):
                 flight.requests.setdefault(outcome.launch, outcome.request)
             case Evicting():
                 flight.evicting.update(dict.fromkeys(outcome.uids, outcome.time))
+            case Spared():
+                flight.spared.setdefault(outcome.node, outcome)
             case Launched():
                 flight.launched[outcome.launch] = outcome
             case Evicted() if outcome.uid not in flight.evicted:
@@ -79,7 +94,8 @@ class Ledger(msgspec.Struct):
             case Progress() if outcome.phase in ENDED:
                 self._end(flight, outcome, time)
             case Progress() if outcome.phase != flight.phase:
-                flight.phase, flight.since, flight.message = outcome.phase, time, outcome.message
+                flight.phase, flight.since = outcome.phase, time
+                flight.message, flight.fault = outcome.message, outcome.fault
 
     def _end(self, flight: Flight, end: Progress, time: Millis) -> None:
         decision = flight.decision

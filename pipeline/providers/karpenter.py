@@ -122,7 +122,7 @@ def _requirements(launch: Launch, of_pool: list[Json], custom: dict[str, str]) -
     narrowed |= ({names.ZONE: zones} if zones else {}) | {key: [value] for key, value in sorted(custom.items())}
     requirements: list[Json] = [{"key": key, "operator": "In", "values": values} for key, values in narrowed.items()]
     for requirement in of_pool:
-        key, least = requirement["key"], requirement.get("minValues")
+        key, least = requirement["key"], int(requirement.get("minValues", 0))
         if key not in narrowed:
             requirements.append(kept := dict(requirement))
         else:
