@@ -1,0 +1,152 @@
+"""The Helm chart on a real API server, with Stowage run as the chart's pods would run it."""
+
+import base64
+import json
+import subprocess
+
+import pytest
+
+from tests.faults.repack import CATALOG, Repack
+from tests.ship.running import ROOT, fetch, start_container
+from tests.stack import binary, run_stowage, wait_until
+from tests.stack.manifests import node, node_class, node_pool
+
+CHART = ROOT / "infra/helm/stowage"
+NAMESPACE = "stowage"
+STREAMING = {"mode": "streaming", "streaming": {"kafka": "kafka:9092", "secret": "servers"}}
+MONITORING = {"metrics": {"podMonitor": True, "alerts": True, "dashboard": True}}
+
+
+@pytest.fixture
+def helm(tmp_path, monkeypatch):
+    for name in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"HELM_{name}_HOME", str(tmp_path))
+
+    def run(*arguments, **values):
+        command = [binary("helm"), *arguments, "--namespace", NAMESPACE, "--values", "-"]
+        return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def install(helm):
+    def run(cluster, **values):
+        restricted = {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": restricted})
+        done = helm("install", "stowage", CHART, **values)
+        assert done.returncode == 0, done.stderr
+
+    return run
+
+
+@pytest.fixture
+def start_pod(stowage, tmp_path):
+    (tmp_path / "catalog.csv").write_text(CATALOG)
+
+    def start(cluster, workload, replacements=None):
+        spec = workload["spec"]["template"]["spec"]
+        (container,) = spec["containers"]
+        variables = {each["name"]: each["value"] for each in container["env"]}
+        for source in container.get("envFrom", []):
+            secret = cluster.get("Secret", source["secretRef"]["name"], NAMESPACE)
+            variables |= {name: base64.b64decode(value).decode() for name, value in secret["data"].items()}
+        if spec["automountServiceAccountToken"]:
+            variables["KUBECONFIG"] = str(cluster.kubeconfig_for(NAMESPACE, spec["serviceAccountName"]))
+        else:
+            variables["KUBECONFIG"] = "/nonexistent"
+        mounts = {f"{mount['mountPath']}/": f"{tmp_path}/" for mount in container["volumeMounts"][1:]}
+        url = start_container(stowage, container["args"], variables, mounts | (replacements or {}))
+        return [url + container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")]
+
+    return start
+
+
+def verbs(cluster, account):
+    """What the API server lets this account do, beyond what it lets everyone."""
+    user = f"system:serviceaccount:{NAMESPACE}:{account}"
+    resources = ("pods", "pods/eviction", "nodes", "secrets", "configmaps", "events", "karpenter.sh/nodeclaims")
+    allowed = set()
+    for resource in (*resources, "karpenter.sh/nodepools", "apps/replicasets"):
+        first, _, second = resource.partition("/")
+        what = (
+            {"resource": first, "subresource": second} if first in resources else {"group": first, "resource": second}
+        )
+        for verb in ("list", "create", "patch", "delete"):
+            review = {"spec": {"user": user, "resourceAttributes": {"verb": verb, **what}}}
+            if cluster.request("POST", cluster.path("SubjectAccessReview"), review)["status"]["allowed"]:
+                allowed.add(f"{verb} {resource}")
+    return allowed
+
+
+@pytest.mark.parametrize("values", [{}, STREAMING | MONITORING | {"act": True, "provider": "ec2"}])
+def test_lint(helm, values):
+    done = helm("lint", "--strict", CHART, **values)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"mode": "streaming"}, "streaming.kafka"),
+        ({"act": "false"}, "act"),
+        ({"settings": {"act": True}}, "act"),
+        ({"provder": "ec2"}, "provder"),
+    ],
+)
+def test_a_mistaken_value_is_named(helm, values, named):
+    done = helm("template", CHART, **values)
+    assert done.returncode != 0
+    assert named in done.stderr
+
+
+def test_by_default_it_observes_and_may_write_nothing(live_cluster, install, start_pod, tmp_path):
+    install(live_cluster, catalog={"configMap": "prices"}, settings={"launches-per-hour": 1_000_000})
+    live_cluster.load([node_class(), node_pool(), node("idle", instance_type="large")])
+    allowed = verbs(live_cluster, "stowage")
+    assert {each.split()[0] for each in allowed} == {"list"}
+    assert not allowed & {"list secrets", "list configmaps"}
+
+    for probe in start_pod(live_cluster, live_cluster.get("StatefulSet", "stowage", NAMESPACE)):
+        wait_until(lambda probe=probe: fetch(probe), probe, timeout=180)
+    database = ("--database", f"sqlite:///{tmp_path}/stowage.db")
+    wait_until(lambda: "idle" in run_stowage("sql", "SELECT * FROM advice", *database).stdout, "advice")
+    assert live_cluster.list("Pod", NAMESPACE), "the restricted Pod Security level refused the pod"
+
+
+def test_streaming_acts_under_its_own_accounts(live_cluster, install, start_pod, kafka_address, database_url):
+    install(live_cluster, **STREAMING, act=True, provider="simulated", catalog={"configMap": "prices"})
+    secret = {"metadata": {"name": "servers", "namespace": NAMESPACE}, "stringData": {"STOWAGE_DATABASE": database_url}}
+    live_cluster.load([node_class(), {"apiVersion": "v1", "kind": "Secret", **secret}])
+    assert verbs(live_cluster, "stowage-processor") == verbs(live_cluster, "stowage-arbiter") == set()
+    assert {each.split()[0] for each in verbs(live_cluster, "stowage-watcher")} == {"list"}
+
+    with Repack(live_cluster) as repack:
+        workloads = live_cluster.list("Deployment", NAMESPACE)
+        probes = [url for each in workloads for url in start_pod(live_cluster, each, {"kafka:9092": kafka_address})]
+        wait_until(lambda: all(map(fetch, probes)), "every probe to pass", timeout=180)
+        repack.begin()
+        repack.finish()
+
+    own_pods = live_cluster.list("Pod", NAMESPACE)
+    assert [pod["spec"].get("nodeName") for pod in own_pods] == [None] * 5, "it may run on a node of a NodePool"
+    live_cluster.create(node("system", "16", pool=None))
+    wait_until(lambda: all("nodeName" in pod["spec"] for pod in live_cluster.list("Pod", NAMESPACE)), "its pods' node")
+
+
+def test_uninstalling_clears_its_marks(live_cluster, install):
+    install(live_cluster, act=True)
+    taint = {"key": "stowage.sh/disrupted", "value": "d-1", "effect": "NoSchedule"}
+    live_cluster.load([node("system", pool=None), node("leaving", taints=[taint])])
+
+    with subprocess.Popen([binary("helm"), "uninstall", "stowage", "--namespace", NAMESPACE, "--timeout=90s"]) as helm:
+        pods = wait_until(lambda: live_cluster.list("Pod", NAMESPACE, labelSelector="job-name"), "the hook's pod")
+        spec = pods[0]["spec"]
+        assert verbs(live_cluster, "stowage") == set(), "Stowage could taint a node again after the release"
+        kubeconfig = live_cluster.kubeconfig_for(NAMESPACE, spec["serviceAccountName"])
+        released = run_stowage(*spec["containers"][0]["args"], env={"KUBECONFIG": kubeconfig})
+        live_cluster.patch("Pod", pods[0]["metadata"]["name"], {"status": {"phase": "Succeeded"}}, NAMESPACE, "status")
+
+    assert (released.returncode, helm.returncode) == (0, 0), released.stderr
+    assert "taints" not in live_cluster.get("Node", "leaving")["spec"]
+    assert live_cluster.list("ClusterRole", labelSelector="app.kubernetes.io/name=stowage") == []
