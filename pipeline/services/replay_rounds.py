@@ -116,7 +116,7 @@ def effect_of(decision: Decision) -> tuple[object, ...]:
 
 def _outcome(state: State, recorded: RoundOpened, run_shards: RunShards) -> dict[tuple[object, ...], Decision]:
     snapshot = Snapshot(state, recorded.time)
-    opened = open_round(snapshot, recorded.number, urgent=recorded.urgent)
+    opened = open_round(snapshot, recorded.number, urgent=recorded.urgent, with_outlook=False)
     closed = _decide(snapshot, opened, range(0 if opened.urgent else state.settings.shards), run_shards)
     advice = state.ledger.advice if closed.advice is None else closed.advice
     seen: Counter[object] = Counter()  # two launches for pending pods may be alike

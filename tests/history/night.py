@@ -45,13 +45,14 @@ def night(partitions=3):
 
     # Stowage replaces a node. The cloud gives the second choice, and one pod lands off plan.
     script.idle_until("03:00")
+    blocked = Verdict("node-d", "keep", "Budget", "it allows no eviction", "PodDisruptionBudget shop/db", 750_000)
     moves = tuple(Move(p.key, p.uid, f"shop/{WEB}", "node-a", to) for p, to in zip(web, ["l1", "node-d"], strict=True))
     script.round(
         Decision(
             "d1", 0, "Underutilized", "replace node-a", ("node-a",), (launch("l1", "small", "medium"),), moves, 700_000,
             pools=("general",),
         ),
-        verdicts=(Verdict("node-d", "keep", "Budget", "it allows no eviction", "PodDisruptionBudget shop/db", 750_000),),
+        verdicts=(blocked,),
     )  # fmt: skip
     script.report(Progress("d1", "launching"), Launched("d1", "l1", "test://node-g", "medium", "a", "on-demand"))
     script.watch(node("node-g", "medium"))

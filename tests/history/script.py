@@ -9,7 +9,7 @@ from pipeline.cli.main import main
 from pipeline.cluster.state import State
 from pipeline.log.base import Stored, pack
 from pipeline.log.embedded import EmbeddedLog
-from pipeline.log.export import write_export
+from pipeline.log.export import Export, write_export
 from pipeline.model import names
 from pipeline.model.base import SECOND
 from pipeline.model.catalog import Catalog, InstanceType, Offering
@@ -150,3 +150,20 @@ def stowage(*arguments, status=0, input=None):
     result = CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
+
+
+def altered(path, change):
+    """A well-formed copy of an export, in which the first event that `change` returns something for is replaced."""
+    with path.open("rb") as file:
+        export = Export(file, path.name)
+        stored = list(export.records(len(State.restore(export.checkpoint).offsets)))
+    for index, one in enumerate(stored):
+        record = one.entry().record
+        for position, event in enumerate(record.events):
+            if new := change(event):
+                events = (*record.events[:position], new, *record.events[position + 1 :])
+                stored[index] = one._replace(data=encode(replace(record, events=events)))
+                with (copy := path.with_suffix(".altered")).open("wb") as file:
+                    write_export(file, export.time, export.checkpoint, stored)
+                return copy
+    raise AssertionError("there is no such event")

@@ -55,6 +55,7 @@ def test_the_database_opens_with_its_history_log_and_checkpoints(samples, tmp_pa
     with Database(url) as database, open_log(database, None) as log, database.connect() as connection:
         objects = objects_after(whole := Replay.of_log(log))
         Recorder(whole.state, connection)
-        assert len(marks := log.checkpoints()) > 1
+        marks = log.checkpoints()
+        assert len(marks) > 1
         for mark in marks:
             assert objects_after(Replay.of_log(log, mark.time + 1)) == objects

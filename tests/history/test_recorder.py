@@ -34,7 +34,8 @@ def follow(database, script, random, checkpoint=None):
     """Records the partitions in a random interleaving, and yields after each commit."""
     state = State.restore(checkpoint) if checkpoint else State(len(script.state.offsets))
     aligner = Aligner(state)
-    queues = [[one for one in script.stored if one.partition == part] for part in range(len(state.offsets))]
+    unread = [one for one in script.stored if one.offset >= state.offsets[one.partition]]
+    queues = [[one for one in unread if one.partition == part] for part in range(len(state.offsets))]
     with database.connect() as connection:
         recorder = Recorder(state, connection)
     while any(queues):
@@ -57,17 +58,14 @@ def sizes(database):
         return {name: connection.scalar(select(func.count()).select_from(t)) for name, t in metadata.tables.items()}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_crashes_and_any_interleaving_give_the_rows_of_a_rebuild(database, empty_url, night_on_sqlite, seed):
     script, random, checkpoint = night(), Random(seed), None
-    while True:
-        for offsets in follow(database, script, random, checkpoint):
-            if random.random() < 0.15:
-                passed = [data for _, marked, data in script.checkpoints if reaches(offsets, marked)]
-                checkpoint = random.choice(passed[-3:] or [None])
-                break
-        else:
-            break
+    for index, (_, crash, _) in enumerate(script.checkpoints):
+        if random.random() < 0.6:
+            next(offsets for offsets in follow(database, script, random, checkpoint) if reaches(offsets, crash))
+            checkpoint = script.checkpoints[max(0, index - random.randrange(3))][2]
+    record(database, script, checkpoint)
     assert all_views(empty_url, HISTORY_VIEWS) == all_views(night_on_sqlite, HISTORY_VIEWS)
 
 

@@ -22,7 +22,6 @@ from pipeline.store.history.costs import Costs
 from pipeline.store.history.decisions import Decisions
 from pipeline.store.history.mirror import Interval, Mirror
 from pipeline.store.history.moves import Moves
-from pipeline.store.history.prices import pricer
 from pipeline.store.history.removals import Removals
 
 
@@ -84,12 +83,11 @@ class Chronicle:
 
     def _at_barrier(self, opened: RoundOpened) -> Changes:
         changes, notes, state, interval = Changes(opened.time), self.notes, self._state, self._interval
-        price_of = pricer(state)
         self._catch_up(changes)
-        notes.decisions.advance(interval, state, price_of, changes)
-        notes.removals.advance(interval, state, notes.decisions.followed, price_of, changes)
+        notes.decisions.advance(interval, state, changes)
+        notes.removals.advance(interval, state, notes.decisions.followed, changes)
         notes.moves.advance(interval, notes.decisions.followed, notes.removals.leaving, changes)
-        notes.costs.advance(opened, self.position.time, state, price_of, changes)
+        notes.costs.advance(opened, self.position.time, state, changes)
         return changes
 
     def _catch_up(self, changes: Changes) -> None:

@@ -14,7 +14,7 @@ from pipeline.model.nodes import Node
 from pipeline.model.plan import NodeLoad
 from pipeline.model.pods import Pod
 from pipeline.store.history.changes import Changes
-from pipeline.store.history.prices import Pricer
+from pipeline.store.history.prices import quotes
 
 ESTIMATES_EVERY: Millis = MINUTE  # the floor moves with every pod, so by itself it earns a row only this often
 PICTURE_EVERY: Millis = HOUR
@@ -27,7 +27,7 @@ class Costs(msgspec.Struct):
     pictured: Millis = 0
     picture_sum: int = 0
 
-    def advance(self, opened: RoundOpened, previous: Millis, state: State, price_of: Pricer, changes: Changes) -> None:
+    def advance(self, opened: RoundOpened, previous: Millis, state: State, changes: Changes) -> None:
         if opened.time - previous > OUTAGE:
             changes.end("costs", (pool.pool for pool in self.outlook), previous)
             self.outlook = ()
@@ -41,7 +41,7 @@ class Costs(msgspec.Struct):
                 changes.put("costs", pool.pool, msgspec.structs.asdict(pool) | {"since": opened.time, "until": None})
             self.outlook, self.since = opened.outlook, opened.time
         if opened.time - self.pictured >= PICTURE_EVERY:
-            picture = encode(_loads(state, price_of))
+            picture = encode(_loads(state))
             if zlib.crc32(picture) != self.picture_sum:
                 changes.put("pictures", 0, {"taken_at": opened.time, "loads": zlib.compress(picture)})
             self.pictured, self.picture_sum = opened.time, zlib.crc32(picture)
@@ -55,18 +55,19 @@ def _bill(outlook: tuple[PoolOutlook, ...]) -> list[tuple[str, int, Price]]:
     return [(pool.pool, pool.nodes, pool.cost) for pool in outlook]
 
 
-def _loads(state: State, price_of: Pricer) -> list[NodeLoad]:
+def _loads(state: State) -> list[NodeLoad]:
     requested: dict[str, Counter[str]] = defaultdict(Counter)
     for pod in state.all(Pod).values():
         if pod.phase != "Finished":
             for resource, amount in pod.shape.requests:
                 requested[pod.node][resource] += amount
+    prices = quotes(state, list(state.all(Node).values()))
     return [
         NodeLoad(
             name,
             node.pool,
             node.instance_type,
-            *price_of(node),
+            *prices[name],
             {resource: node.allocatable.get(resource, 0) for resource in (CPU, MEMORY)},
             {resource: requested[name][resource] for resource in (CPU, MEMORY)},
         )

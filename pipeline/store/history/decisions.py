@@ -9,10 +9,10 @@ from pipeline.model import names
 from pipeline.model.base import MINUTE, Millis, Price
 from pipeline.model.decisions import Decision, Launch
 from pipeline.model.nodes import Node
-from pipeline.model.outcomes import ENDED, Evicted, Evicting, Launched, Progress, Terminated
+from pipeline.model.outcomes import ENDED, Evicted, Evicting, Launched, Progress, Spared, Terminated
 from pipeline.store.history.changes import Changes
 from pipeline.store.history.mirror import Interval
-from pipeline.store.history.prices import Pricer
+from pipeline.store.history.prices import quotes
 
 LINGER: Millis = 2 * MINUTE  # the watcher's news of a decision's nodes may come after the actuator's of its end
 
@@ -27,6 +27,7 @@ class Followed(msgspec.Struct):
     evicting: set[str] = set()  # pod uids
     evicted: set[str] = set()
     terminated: set[str] = set()
+    spared: set[str] = set()
     launched: dict[str, Launched] = {}  # by launch name
     nodes: dict[str, str] = {}  # by launch name: the node that it became
     prices: dict[str, Price] = {}  # by the name of a leaving node or of a launch
@@ -86,7 +87,7 @@ class Decisions(msgspec.Struct):
                 self.advice[gist] = Followed(decision, offsets, "advised")
                 self.advice[gist].store(changes)
 
-    def advance(self, interval: Interval, state: State, price_of: Pricer, changes: Changes) -> None:
+    def advance(self, interval: Interval, state: State, changes: Changes) -> None:
         self.followed = {
             key: one for key, one in self.followed.items() if not one.ended or one.ended + LINGER > changes.time
         }
@@ -101,16 +102,18 @@ class Decisions(msgspec.Struct):
                     one.evicting.update(outcome.uids)
                 case Evicted():
                     one.evicted.add(outcome.uid)
+                case Spared():
+                    one.spared.add(outcome.node)
                 case Terminated():
                     one.terminated.add(outcome.node)
                 case Progress() if not one.ended:
                     one.outcome, one.detail = outcome.phase, outcome.message
                     one.ended = time if outcome.phase in ENDED else None
-        self._find_launched_nodes(state, price_of)
+        self._find_launched_nodes(state)
         for key, one in self.followed.items():
-            for name in one.decision.remove:
-                if name not in one.prices and (node := interval.latest(Node, name)):
-                    one.prices[name] = price_of(node).price
+            unpriced = [interval.latest(Node, name) for name in one.decision.remove if name not in one.prices]
+            if nodes := [node for node in unpriced if node]:
+                one.prices |= {name: quote.price for name, quote in quotes(state, nodes).items()}
             if not one.ended and key not in state.ledger.flights:
                 one.outcome, one.detail, one.ended = "cancelled", "it was not started in time", changes.time
             if one.ended:
@@ -118,7 +121,7 @@ class Decisions(msgspec.Struct):
             if one.row() != before[key]:
                 one.store(changes)
 
-    def _find_launched_nodes(self, state: State, price_of: Pricer) -> None:
+    def _find_launched_nodes(self, state: State) -> None:
         missing = [(one, new.name) for one in self.followed.values() for new in one.decision.launch]
         if not (missing := [(one, name) for one, name in missing if name not in one.nodes]):
             return
@@ -128,7 +131,7 @@ class Decisions(msgspec.Struct):
         for one, name in missing:
             launched = one.launched.get(name)
             if node := by_launch.get(name) or by_provider_id.get(launched.provider_id if launched else ""):
-                one.nodes[name], one.prices[name] = node.key, price_of(node).price
+                one.nodes[name], one.prices[name] = node.key, quotes(state, [node])[node.key].price
 
 
 def _gist(decision: Decision) -> str:

@@ -12,7 +12,7 @@ from pipeline.model.nodes import Node, NodeClaim
 from pipeline.store.history.changes import Changes
 from pipeline.store.history.decisions import Followed
 from pipeline.store.history.mirror import Interval
-from pipeline.store.history.prices import Pricer
+from pipeline.store.history.prices import quotes
 
 LINGER: Millis = 15 * MINUTE  # for evidence that comes late, and for pods that outlive their node
 QUICKEST_REPAIR: Millis = 10 * MINUTE  # Karpenter bears with a bad node for at least this long
@@ -60,30 +60,32 @@ class Removals(msgspec.Struct):
         interval: Interval,
         state: State,
         followed: dict[str, Followed],
-        price_of: Pricer,
         changes: Changes,
     ) -> None:
         nodes = state.all(Node)
         removing = {name: one for _, one in sorted(followed.items()) for name in _doomed(one)}
+        seen = sorted(nodes if interval.repriced else interval.touched & nodes.keys())
         before = {name: msgspec.structs.astuple(life) for name, life in self.leaving.items()}
 
         def life_of(node: Node) -> Life:
             if (known := self.leaving.get(node.key)) and known.uid == node.uid:
                 return known
             kind = node.pool, node.instance_type, node.zone, node.capacity_type
-            price, is_estimated = price_of(node)
+            price, is_estimated = prices[node.key]
             return Life(node.key, node.uid, *kind, price, int(is_estimated), node.created or None)
 
         def note_leaving(node: Node, life: Life, time: Millis) -> None:
             self.leaving[node.key] = life
             life.blame(max(_evidence(node, interval.claim_of(node), interval.latest(Notice, node.provider_id), time)))
 
+        prices = quotes(state, [node for _, node in interval.removed])
         for time, node in interval.removed:
             life = life_of(node)
             life.removed_at = time
             note_leaving(node, life, time)
             changes.put("nodes", (node.key, node.uid), life)
-        for name in sorted(nodes if interval.repriced else interval.touched & nodes.keys()):
+        prices = quotes(state, [nodes[name] for name in seen])
+        for name in seen:
             node, claim = nodes[name], interval.claim_of(nodes[name])
             life = life_of(node)
             if node.deleted or (claim and claim.deleted):
@@ -106,7 +108,9 @@ class Removals(msgspec.Struct):
 def _doomed(one: Followed) -> Iterator[str]:
     """The nodes whose going is this decision's doing."""
     is_committed = one.decision.forced or one.outcome in ("terminating", "done")
-    yield from (name for name in one.decision.remove if is_committed or name in one.terminated)
+    yield from (
+        name for name in one.decision.remove if name in one.terminated or (is_committed and name not in one.spared)
+    )
     if one.outcome in ("rolling-back", "failed", "cancelled"):
         yield from one.nodes.values()
 
