@@ -47,13 +47,18 @@ def retirements(state: State, now: Millis) -> list[Retirement]:
         return []
     nodes = [node for node in state.all(Node).values() if node.pool and (provider == "simulated" or is_ours(node))]
     claims = {claim.provider_id: claim for claim in state.all(NodeClaim).values() if claim.provider_id}
-    repairable = _repairable_pools(nodes)
-    found = []
+    repairable, notices = _repairable_pools(nodes), state.all(Notice)
+    unreadable = {key.removeprefix("NodePool/") for key in state.all(Unreadable)}
+    drift, found = _Drift(state), []
     for node in nodes:
         claim = claims.get(node.provider_id)
-        reasons = list(_asked_to_go(state, node, claim, now))
-        if provider == "ec2":
-            reasons += _worn_out(state, node, claim, node.pool in repairable, now)
+        is_asked = node.deleted or node.provider_id in notices or (claim and claim.deleted)
+        reasons = list(_asked_to_go(state, node, claim, now)) if is_asked else []
+        if provider == "ec2" and (pool := node.pool) not in unreadable:
+            reasons += _worn_out(state, node, claim, pool in repairable, now)
+            if cause := drift.of(node):
+                deadline = _after(now, _grace_period(state, node, claim))
+                reasons.append(Retirement(node.key, "Drifted", cause, deadline=deadline))
         if reasons:
             found.append(min(reasons, key=lambda reason: (not reason.forced, reason.deadline if reason.forced else 0)))
     return sorted(found, key=lambda retirement: retirement.node)
@@ -86,8 +91,6 @@ def _asked_to_go(state: State, node: Node, claim: NodeClaim | None, now: Millis)
 
 
 def _worn_out(state: State, node: Node, claim: NodeClaim | None, repair: bool, now: Millis) -> Iterator[Retirement]:
-    if f"NodePool/{node.pool}" in state.all(Unreadable):
-        return
     pool = state.all(NodePool).get(node.pool)
     if repair and node.problems and (fault := _lasting_fault(node, now)):
         message = f"{fault.type} has been {fault.status} for {show_duration(now - fault.since)}"
@@ -100,8 +103,23 @@ def _worn_out(state: State, node: Node, claim: NodeClaim | None, repair: bool, n
         message = f"it expired {show_duration(now - expiry)} ago, at the age of {show_duration(lifetime)}"
         yield Retirement(node.key, "Expired", message, deadline - now <= HEAD_START, deadline)
 
-    if cause := _drift(state, pool, node):
-        yield Retirement(node.key, "Drifted", cause, deadline=_after(now, _grace_period(state, node, claim)))
+
+class _Drift:
+    """Thousands of nodes differ in only a few ways that their pool cares about, so each way is judged once."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._pools = state, state.all(NodePool)
+        named = {name: [each.key for each in pool.requirements] for name, pool in self._pools.items()}
+        aliases = names.LABEL_ALIASES
+        self._keys = {name: keys + [aliases[key] for key in keys if key in aliases] for name, keys in named.items()}
+        self._causes: dict[tuple[str | None, ...], str] = {}
+
+    def of(self, node: Node) -> str:
+        pool, mark = node.pool, node.marks.get
+        way = pool, mark(names.POOL_HASH), mark(names.CLASS_HASH), *map(node.labels.get, self._keys.get(pool, ()))
+        if (cause := self._causes.get(way)) is None:
+            cause = self._causes[way] = _drift(self._state, self._pools.get(pool), node)
+        return cause
 
 
 def _drift(state: State, pool: NodePool | None, node: Node) -> str:

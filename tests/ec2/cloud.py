@@ -79,6 +79,20 @@ class Account:
         kind = {"apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass"}
         return {**kind, "metadata": {"name": "default"}, "spec": own | spec}
 
+    def run_arguments(self, catalog, folder):
+        aws = ("--cluster-name", self.name, "--region", REGION, "--interruption-queue", self.name)
+        return (
+            "run",
+            "--act",
+            "--provider",
+            "ec2",
+            "--catalog",
+            catalog,
+            "--database",
+            f"sqlite:///{folder}/state.db",
+            *aws,
+        )
+
     def instances(self, states=("pending", "running")):
         wanted = {f"tag:kubernetes.io/cluster/{self.name}": ["owned"], "instance-state-name": list(states)}
         found = self.ec2.describe_instances(Filters=[{"Name": k, "Values": v} for k, v in wanted.items()])
@@ -121,6 +135,12 @@ def ec2_pool(capacity_type="on-demand", annotations=None, **template):
     reference = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}
     pool["spec"]["template"]["spec"] |= {"nodeClassRef": reference, **template}
     return pool
+
+
+def homes(cluster):
+    """The node of each running pod."""
+    pods = [pod for pod in cluster.list("Pod", "default") if "deletionTimestamp" not in pod["metadata"]]
+    return [pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"]
 
 
 def provider_id(instance):

@@ -2,8 +2,11 @@
 
 import pytest
 
+from pipeline.log.base import scan
 from pipeline.model import names
-from tests.ec2.cloud import REGION, SECRET, Machines, ec2_pool
+from pipeline.model.events import encode
+from pipeline.services.transport import open_log
+from tests.ec2.cloud import SECRET, Machines, ec2_pool, homes
 from tests.stack import wait_until
 from tests.stack.manifests import deployment, pdb
 
@@ -20,20 +23,10 @@ def machines(account, live_cluster, types):
 def run(account, stowage, catalog_file, tmp_path, live_cluster, machines):
     def start(pool, *workloads):
         live_cluster.load([account.node_class(), pool, *workloads])
-        return stowage(
-            *("run", "--act", "--provider", "ec2", "--catalog", catalog_file, "--lease", "3s"),
-            *("--database", f"sqlite:///{tmp_path}/state.db", "--cluster-name", account.name, "--region", REGION),
-            *("--interruption-queue", account.name),
-            env={"AWS_ENDPOINT_URL": account.endpoint},
-        )
+        arguments = account.run_arguments(catalog_file, tmp_path)
+        return stowage(*arguments, "--lease", "5s", env={"AWS_ENDPOINT_URL": account.endpoint})
 
     return start
-
-
-def homes(cluster):
-    """The node of each running pod."""
-    pods = [pod for pod in cluster.list("Pod", "default") if "deletionTimestamp" not in pod["metadata"]]
-    return [pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"]
 
 
 def test_a_gaudi_pod_gets_an_instance_with_its_hugepages_which_goes_when_the_pod_does(
@@ -52,7 +45,9 @@ def test_a_gaudi_pod_gets_an_instance_with_its_hugepages_which_goes_when_the_pod
     live_cluster.patch("Deployment", "train", {"spec": {"replicas": 0}})
     wait_until(lambda: not account.instances() and not live_cluster.list("Node"), "the instance to go", PATIENCE)
     assert len(account.instances(["terminated"])) == 1
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state.db*")) + service.log_text().encode()
+    with open_log(f"sqlite:///{tmp_path}/state.db", None) as log:
+        stored = b"".join(encode(each.entry().record) for each in scan(log, [0]))
+    stored += b"".join(path.read_bytes() for path in tmp_path.glob("state.db*")) + service.log_text().encode()
     assert b"ClientToken" in stored
     assert (
         SECRET.encode() not in stored and b"TUlNRS1W" not in stored and b"Q29udGVudC1U" not in stored

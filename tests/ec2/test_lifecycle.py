@@ -82,6 +82,16 @@ def test_no_node_is_repaired_while_more_than_a_fifth_of_its_pool_is_unhealthy():
     assert judged(*pool, sick("well-0", lasting=MINUTE)) == []
 
 
+def test_nodes_of_one_pool_are_judged_by_their_own_labels_and_hashes():
+    elsewhere = replace(node("b"), labels={names.POOL: "general", names.ZONE: "z2"})
+    pool = replace(POOL, requirements=(Requirement("topology.ebs.csi.aws.com/zone", "In", ("z1",)),))
+    nodes = [node("c", marks=MARKS | {names.CLASS_HASH: "c0"}), node("a"), elsewhere]
+    assert [each.node for each in retirements(State.of([Settings(provider="ec2"), pool, CLASS, *nodes]), NOW)] == [
+        "b",
+        "c",
+    ]
+
+
 def test_other_providers_leave_more_to_others():
     nodes = [node("a", marks={}, deleted=NOW), node("b", age=9000 * HOUR)]
     assert judged(*nodes, provider="simulated") == [("Deleted", True, NEVER)]

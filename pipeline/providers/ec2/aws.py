@@ -81,6 +81,8 @@ def _translated(action: str) -> Iterator[None]:
         detail = error.response.get("Error", {})
         code, status = detail.get("Code", ""), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         refused = 400 <= status < 500 and status != 429 and code not in _THROTTLED
-        raise AwsError(f"{action} failed: {code}: {detail.get('Message', '')[:300]}", code, refused) from error
+        raise AwsError(
+            f"{action} failed: {code}: {' '.join(detail.get('Message', '').split())[:300]}", code, refused
+        ) from error
     except BotoCoreError as error:
         raise AwsError(f"{action} failed: {error}") from error
