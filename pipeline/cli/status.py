@@ -38,10 +38,10 @@ def status(database: str, kafka: KafkaSettings | None, output: str) -> None:
 
 
 def _lines(status: "Status") -> Iterator[tuple[str, str]]:
-    first = min(status.processes, key=lambda p: (p.name != status.leaders.get("arbiter"), p.lag["fold"]))
+    first = min(status.processes, key=lambda p: (p.name != status.leaders.get("arbiter"), p.lag.get("fold", 0)))
     yield from _view_lines(first.view)
     yield from _round_lines(first, status.time)
-    yield "Lag", ", ".join(f"{consumer} {records:,}" for consumer, records in first.lag.items()) + " (records)"
+    yield "Lag", ", ".join(f"{consumer} {records:,} records" for consumer, records in first.lag.items()) or "not known"
     if status.set_aside:
         yield "Set aside", f"{status.set_aside:,} records that cannot be decoded, in the table set_aside"
     for pool, why_not in first.view.pools.items():
@@ -50,7 +50,8 @@ def _lines(status: "Status") -> Iterator[tuple[str, str]]:
         led = {role for role, holder in status.leaders.items() if holder == process.name}
         roles = ", ".join(f"{role} (active)" if role in led else role for role in process.roles)
         partitions = f"; partitions {','.join(map(str, process.partitions))}" if process.partitions else ""
-        yield "Process", f"{process.name}: {roles}{partitions}; {process.lag['fold']:,} records behind"
+        behind = f"; {process.lag['fold']:,} records behind" if process.lag.get("fold") else ""
+        yield "Process", f"{process.name}: {roles}{partitions}{behind}"
         yield from (("  Problem", problem) for problem in process.problems)
     for role in ("watcher", "arbiter", "actuator")[: 3 if first.view.mode == "act" else 2]:
         if role not in status.leaders:

@@ -47,13 +47,16 @@ def create_topics(admin: KafkaAdminClient, settings: KafkaSettings) -> None:
             configs = {**configs, "min.insync.replicas": str(max(1, replicas - 1))}
             topic = {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}
             with suppress(TopicAlreadyExistsError):  # another of our processes was quicker
-                admin.create_topics({name: topic}, wait_for_metadata=True)
+                admin.create_topics({name: topic})
+    admin.wait_for_topics(list(wanted), timeout_ms=30_000)
 
 
 def check_topics(admin: KafkaAdminClient, settings: KafkaSettings) -> None:
     topics = [settings.events_topic, settings.checkpoints_topic, settings.proposals_topic]
     resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in topics]
     for name, configs in admin.describe_configs(resources, config_filter="all")["topic"].items():
+        if not configs:
+            raise StowageError(f"the settings of the topic {name} cannot be read; is DescribeConfigs allowed?")
         if "compact" in configs["cleanup.policy"]["value"]:
             raise StowageError(f"the topic {name} is compacted, which loses records; set cleanup.policy=delete")
         if int(configs["max.message.bytes"]["value"]) < LARGEST_RECORD:

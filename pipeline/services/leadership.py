@@ -87,10 +87,15 @@ class Term:
         while not self.wait_for(lambda: self.has_folded(written), 1):
             pass
 
-    def commit(self, events: Sequence[Event]) -> None:
-        """Returns only if the lease is still ours in the database, and the fold has taken the events."""
+    def confirm(self) -> None:
+        """Like `check`, but asks the database."""
         if not self._lease.is_held():
             self.end("the lease is no longer held")
+        self.check()
+
+    def commit(self, events: Sequence[Event]) -> None:
+        """Returns only if the lease is still ours in the database, and the fold has taken the events."""
+        self.confirm()
         self.await_fold(self.append(events))
 
     def keep(self) -> None:

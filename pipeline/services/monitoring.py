@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from prometheus_client import Gauge
 
-from pipeline.model.base import DOLLAR, SECOND
+from pipeline.log.base import LogReplacedError
+from pipeline.model.base import DOLLAR, SECOND, StowageError
 from pipeline.model.control import Pause, Unreadable
 from pipeline.model.nodes import Node
 from pipeline.model.pods import Pod
@@ -73,20 +74,24 @@ class Monitor:
         view = self._view()
         _show_view(view, runtime)
         self._measured_at = time.monotonic()
+        lag, problems = {}, self._find_problems(view)
         try:
             lag = self._lag()
-            problems = self._find_problems(view)
-            last_round = runtime.last_round if "arbiter" in runtime.leading else None
-            roles, deadline = sorted(runtime.config.roles), runtime.config.round_deadline / SECOND
-            report = ProcessReport(
-                runtime.name, roles, sorted(runtime.partitions), lag, self._stuck + problems, view, deadline, last_round
-            )
+        except LogReplacedError:
+            raise
+        except StowageError as error:
+            self._stuck, self._stalls = [], Stalls()
+            problems.append(str(error))
+        self._problems = problems
+        last_round = runtime.last_round if "arbiter" in runtime.leading else None
+        roles, deadline = sorted(runtime.config.roles), runtime.config.round_deadline / SECOND
+        report = ProcessReport(
+            runtime.name, roles, sorted(runtime.partitions), lag, self._stuck + problems, view, deadline, last_round
+        )
+        try:
             write_report(runtime.database, report)
-            self._problems = problems
-        except Exception as error:
-            self._problems, self._stuck, self._stalls = [str(error)], [], Stalls()
-            if isinstance(error, DatabaseError):
-                migrate(runtime.database)  # it may have been replaced by an empty one
+        except DatabaseError:
+            migrate(runtime.database)  # it may have been replaced by an empty one
             raise
 
     def _lag(self) -> dict[str, int]:

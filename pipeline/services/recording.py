@@ -30,6 +30,7 @@ def record_history(term: Term) -> None:
 class _HistoryFollower(Follower):
     def __init__(self, term: Term) -> None:
         super().__init__(term.runtime.log)
+        self._term = term
         self._database, self._config = term.runtime.database, term.runtime.config
         self._has_news = False
         self._retain_at = 0.0
@@ -53,6 +54,7 @@ class _HistoryFollower(Follower):
 
     def on_batch(self) -> None:
         if self._has_news:
+            self._term.confirm()  # a database that was replaced needs its history from the start
             with self._database.begin() as connection:
                 self._recorder.flush(connection)
                 reached = {part: Position(offset, {}) for part, offset in enumerate(self._recorder.offsets)}

@@ -1,5 +1,6 @@
 """What a process's roles share, and the threads that they run on."""
 
+import math
 import os
 import secrets
 import socket
@@ -23,7 +24,9 @@ from pipeline.store.status import RoundReport
 logger = structlog.get_logger()
 
 _RETRY_SECONDS = 1
-_REPEAT_ERROR_SECONDS = 30
+# The least time between a role's log lines while it keeps failing.
+_NEW_ERROR_SECONDS = 5
+_SAME_ERROR_SECONDS = 60
 
 
 class FatalError(StowageError):
@@ -85,7 +88,7 @@ class Runtime:
 
     def _supervise(self, role: str, work: Callable[[], object]) -> None:
         structlog.contextvars.bind_contextvars(role=role)
-        logged, logged_at = "", 0.0
+        logged, logged_at = "", -math.inf
         while not self.stopping.is_set():
             try:
                 work()
@@ -98,7 +101,7 @@ class Runtime:
                     return
                 metrics.FAILURES.labels(role).inc()
                 self.failures[role] = time.monotonic(), str(error)
-                if str(error) != logged or time.monotonic() - logged_at > _REPEAT_ERROR_SECONDS:
+                if time.monotonic() - logged_at > (_SAME_ERROR_SECONDS if str(error) == logged else _NEW_ERROR_SECONDS):
                     logged, logged_at = str(error), time.monotonic()
                     logger.error("failed; trying again", error=logged, exc_info=not isinstance(error, StowageError))
                 self.stopping.wait(_RETRY_SECONDS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -57,6 +58,15 @@ def test_an_inbox_has_only_what_is_proposed_after_it_opens(log):
     with closing(log.inbox()) as inbox:
         log.propose(late)
         assert wait_until(lambda: inbox.poll(0.2)) == [late]
+
+
+def test_processes_that_start_together_open_one_log(kafka_settings):
+    def identity(_):
+        with closing(KafkaLog(kafka_settings, create=True)) as log:
+            return log.identity
+
+    with ThreadPoolExecutor(5) as pool:
+        assert len(set(pool.map(identity, range(5)))) == 1
 
 
 def test_a_checkpoint_that_was_cut_off_is_not_listed(kafka_log):
