@@ -13,7 +13,7 @@ from pipeline.model.base import DOLLAR, Price, Resources, StowageError
 from pipeline.model.catalog import Catalog, InstanceType, Offering
 from pipeline.model.eks import GIB, MIB, default_allocatable
 from pipeline.model.quantity import parse_quantity, write_quantity
-from pipeline.watcher.instance_types import AWS_LABEL, catalog_of, implied_labels, usual_pod_limit
+from pipeline.watcher.instance_types import AWS_LABEL, AWS_LABELS, catalog_of, implied_labels, usual_pod_limit
 from pipeline.watcher.prices import is_scrape, read_scrape
 from pipeline.watcher.sheet import Row, SheetError, decimal_mark, read_number, read_sheet
 from pipeline.watcher.sources import sources
@@ -33,6 +33,7 @@ _COLUMNS = ("name", *_LABELS, *_NEEDED[1:], *_ALLOCATABLE, "max_pods", *_ACCELER
 _SYNONYMS = {"spot_price": _SPOT, "spot_price_usd_per_hour": _SPOT, "spot": _SPOT, names.ZONE: "zone"}
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _GPU_MAKERS = {"nvidia.com/gpu": "nvidia", "amd.com/gpu": "amd", "habana.ai/gaudi": "habana"}
+_WELL_KNOWN = (*AWS_LABELS, *_GPU_MAKERS, names.ARCH, names.OS, names.REGION, "hugepages-2Mi", "hugepages-1Gi")
 _RESOURCE_PREFIXES = (names.HUGEPAGES_PREFIX, names.ATTACHMENTS_PREFIX, "resource:", "aws.amazon.com/neuron")
 _LABEL_DOMAINS = re.compile(r"label:.*|[^/]*|([^/]*\.)?(kubernetes\.io|k8s\.io|k8s\.aws|karpenter\.[a-z.]+)/.*")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
@@ -55,7 +56,7 @@ def read_catalog(path: str | Path) -> Catalog:
 
 class _CatalogSheet:
     def __init__(self, text: str) -> None:
-        headings, self.rows, delimiter = read_sheet(text, (*_COLUMNS, *_SYNONYMS), _NEEDED)
+        headings, self.rows, delimiter = read_sheet(text, (*_COLUMNS, *_SYNONYMS, *_WELL_KNOWN), _NEEDED)
         for synonym in _SYNONYMS.keys() & headings:
             for row in self.rows:
                 if synonym in row.cells:

@@ -102,7 +102,9 @@ class _SourceReader:
             # A bundle's other files may be anything. A broken file of objects would leave its nodes looking empty.
             if source.named or isinstance(error, OverLimitError) or b"metadata" in source.text:
                 raise StowageError(f"{self.name}: {error}") from None
-        if not source.text.strip() and "pods" in re.split(r"\W", " ".join(PurePath(self.name).parts[-2:])):
+        if (not source.text or source.text.isspace()) and "pods" in re.split(
+            r"\W", " ".join(PurePath(self.name).parts[-2:])
+        ):
             raise StowageError(f"{self.name}: it is empty, so its pods are missing")
 
     def _take(self, document: Json, head: object, listed_kind: str = "", listed_version: str = "") -> None:

@@ -7,6 +7,15 @@ from pipeline.model import names
 from pipeline.model.catalog import Catalog, InstanceType
 
 AWS_LABEL = "karpenter.k8s.aws/instance-"
+AWS_LABELS = tuple(
+    AWS_LABEL + trait
+    for trait in (
+        *("cpu-manufacturer", "cpu-sustained-clock-speed-mhz", "hypervisor", "capability-flex", "tenancy"),
+        *("local-nvme", "ebs-bandwidth", "network-bandwidth", "encryption-in-transit-supported"),
+        *("gpu-name", "gpu-manufacturer", "gpu-count", "gpu-memory"),
+        *("accelerator-name", "accelerator-manufacturer", "accelerator-count"),
+    )
+)
 _EC2_NAME = re.compile(r"(([a-z]+)(?:-[0-9]+tb)?([0-9]+)([a-z0-9-]*))\.([a-z0-9-]+)")
 
 

@@ -32,11 +32,11 @@ def plain(heading: str) -> str:
 
 def read_sheet(text: str, known: Iterable[str], needed: tuple[str, ...]) -> tuple[list[str], list[Row], str]:
     """The headings, the rows below them and the delimiter. A heading that is `known` in any spelling becomes it."""
-    lines, spellings = io.StringIO(text, newline=None).readlines(), set(known)
+    lines, spellings = io.StringIO(text, newline=None).readlines(), {plain(each): each for each in known}
     start, delimiter = _find_header(lines[:_HEADER_WITHIN], needed)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=False)
     try:
-        headings = [plain(cell) if plain(cell) in spellings else _clean(cell) for cell in next(reader)]
+        headings = [spellings.get(plain(cell)) or _clean(cell) for cell in next(reader)]
         if twice := next((each for each in headings if each and headings.count(each) > 1), ""):
             raise SheetError(f"line {start + 1}: two columns are named {twice[:60]!r}")
         width, rows = len(headings), []

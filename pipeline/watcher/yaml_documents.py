@@ -19,6 +19,7 @@ _ITEMS = re.compile(r"\nitems:[ \r]*\n(?=- )")
 _AFTER_ITEMS = re.compile(r"\n(?=[A-Za-z])")
 _ANCHOR, _ALIAS = re.compile(r"&([\w-]+)"), re.compile(r"\*([\w-]+)")
 _BARE_EQUALS = re.compile(r"=(?<=[:-] =)(?=\r?\n)")  # kubectl prints it, and YAML 1.1 gives it a type that nobody has
+_MARKDOWN_FENCE = re.compile(r"\n```\w*")
 _LINE_NUMBER = re.compile(r"(?<=line )[0-9]+")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -34,6 +35,7 @@ class OverLimitError(UnreadableTextError):
 
 def yaml_documents(text: str) -> Iterator[bytes]:
     text = "\n" + _BARE_EQUALS.sub('"="', text)
+    text = _MARKDOWN_FENCE.sub(r"\n---", text)
     for start, end in _documents(text):
         items = _ITEMS.search(text, start, end) if end - start > _BATCH else None
         if items is None or _has_aliases(text[start:end]):

@@ -56,6 +56,7 @@ SAVED = {
     "german": "sep=;\n" + GERMAN.replace("4750", "4.750"),
     "formatted": CLEAN.replace("8192", '"8,192"').replace("0.096", "$0.096 ").replace("4750", "4750.0"),
     "titled": "Prices,,\n\n" + CLEAN.replace("memory_mib", " Memory MiB ") + ",,,\nTotal,34,,1.402\nAs of May\n",
+    "capitals": CLEAN.replace(HEADER, HEADER.upper()).replace(AWS, AWS.title()),
     "joined": CLEAN + CLEAN,
 }
 

@@ -69,6 +69,7 @@ FORMS = {
     "lines": "\n".join(map(json.dumps, OBJECTS)),
     "array": printed(OBJECTS),
     "no kinds": printed(BARE),
+    "fenced": f"Ours\n```yaml\n{YAML}```\n",
     "aliases": yaml.safe_dump(LIST),
     "cluster-info": LOG.join(map(printed, TYPED)),
     "cluster-info as yaml": (LOG + "---\n").join(map(as_yaml, TYPED)),
