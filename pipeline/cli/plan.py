@@ -82,7 +82,7 @@ def load_for_planning(
     compile_kernels()
     # A cluster that `replay --at` wrote comes with the settings that it ran under.
     settings = next((found for found in objects if isinstance(found, Settings)), Settings())
-    return [*objects, msgspec.structs.replace(settings, mode="plan", provider=Settings().provider, **tuning)]
+    return [*objects, msgspec.structs.replace(settings, mode="plan", **tuning)]
 
 
 @contextmanager

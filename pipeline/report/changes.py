@@ -18,7 +18,7 @@ from pipeline.report.figures import cost_of
 
 def check_changes(changed: Sequence[AnyObject]) -> None:
     """A check of a pull request must not pass because it understood none of it."""
-    if unreadable := [found.message for found in changed if isinstance(found, Unreadable)]:
+    if unreadable := [f"{found.key} in {found.message}" for found in changed if isinstance(found, Unreadable)]:
         raise StowageError(f"--with cannot be read: {'; '.join(unreadable[:5])}")
     if not any(isinstance(found, NodePool | NodeClass | NodeOverlay) for found in changed):
         raise StowageError("--with holds no NodePool, node class or NodeOverlay")

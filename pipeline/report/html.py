@@ -99,7 +99,7 @@ def _past_pools(report: HistoryReport) -> Section:
     ]
     columns = ("Pool", "Cost/month", "Evictions", "Nodes removed", "Stowage could reach", "Evictions needed", "Floor")
     caption = "The evictions needed are those of one repack; those that happened are summed over the whole time."
-    return Section("Pools", columns, rows, (1, 2, 3, 4, 5, 6), caption)
+    return Section("Pools", columns, rows, (1, 4, 5, 6), caption)
 
 
 def _past_decisions(report: HistoryReport) -> Section:

@@ -16,11 +16,11 @@ def plan_markdown(plan: Plan, changes: Changes | None = None, rows: int = ROWS) 
     if outline.pools.rows:
         blocks.append(_table(outline.pools, outline.pools.rows))
     blocks.append(_plain(" ".join(outline.summary)))
+    if outline.notes:
+        blocks += ["### Notes", "\n".join(f"- {_plain(note)}" for note in outline.notes)]
     for section in outline.sections:
         shown, rest = section.first(rows)
         blocks += [f"### {section.title}", _table(section, shown), rest and f"... {rest}.", section.caption]
-    if outline.notes:
-        blocks += ["### Notes", "\n".join(f"- {_plain(note)}" for note in outline.notes)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

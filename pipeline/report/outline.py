@@ -59,10 +59,11 @@ def blockers_section(blockers: Iterable[Blocker]) -> Section:
 
 def _headline(plan: Plan) -> str:
     before, after = cost_of(plan.before), cost_of(plan.after)
+    basis = ", at estimated prices" if max(map(estimated_share, (plan.before, plan.after))) > 0.5 else ""
     if after < before:
-        return f"Could save {show_monthly(before - after)} a month ({percent(before - after, before)})"
+        return f"Could save {show_monthly(before - after)} a month ({percent(before - after, before)}){basis}"
     if after > before:
-        return f"The nodes that are needed would cost {show_monthly(after - before)} a month more"
+        return f"The nodes that are needed would cost {show_monthly(after - before)} a month more{basis}"
     return "No change in cost" if plan.decisions else "Nothing to save now"
 
 
@@ -77,7 +78,8 @@ def _summary(plan: Plan) -> list[str]:
             + (f", and places {counted(placed, 'pending pod')}." if placed else ".")
         )
     if plan.floor:
-        over = percent(max(0, cost_of(plan.after) - plan.floor), plan.floor)
+        gap = max(0, cost_of(plan.after) - plan.floor)
+        over = percent(gap, plan.floor) if gap < plan.floor else show_monthly(gap)
         lines.append(f"No packing can cost under {show_monthly(plan.floor)} a month; the plan ends {over} above that.")
     before, after = (percent(estimated_share(nodes), 1) for nodes in (plan.before, plan.after))
     if any(node.estimated for node in (*plan.before, *plan.after)):

@@ -24,17 +24,17 @@ def print_plan(plan: Plan, console: Console | None = None, changes: Changes | No
     console.print()
     for line in outline.summary:
         console.print(Text(line))
-    for section in outline.sections:
-        shown, rest = section.first(rows)
-        console.print(Text(f"\n{section.title}", "bold"), _table(section, shown))
-        if footer := " ".join(filter(None, [rest and f"... {rest} (--rows 0 shows all).", section.caption])):
-            console.print(Text(footer, "dim"))
     if outline.notes:
         console.print(Text("\nNotes", "bold"))
         notes = Table.grid(Column(), Column(overflow="fold"), padding=(0, 1))
         for note in outline.notes:
             notes.add_row("-", Text(printable(note)))
         console.print(notes)
+    for section in outline.sections:
+        shown, rest = section.first(rows)
+        console.print(Text(f"\n{section.title}", "bold"), _table(section, shown))
+        if footer := " ".join(filter(None, [rest and f"... {rest} (--rows 0 shows all).", section.caption])):
+            console.print(Text(footer, "dim"))
 
 
 def _table(section: Section, rows: list[tuple[str, ...]]) -> Table:
