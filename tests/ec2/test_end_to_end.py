@@ -54,7 +54,7 @@ def test_a_gaudi_pod_gets_an_instance_with_its_hugepages_which_goes_when_the_pod
     )  # nor in base64
 
 
-def test_a_spot_node_is_replaced_and_drained_and_so_is_one_that_is_deleted(run, account, live_cluster):
+def test_a_spot_node_is_replaced_and_drained_and_so_is_one_that_is_deleted_or_drifts(run, account, live_cluster):
     run(ec2_pool("spot"), deployment("web", replicas=3, cpu="500m"), pdb("web"))
 
     def all_on_one_node_other_than(old):
@@ -70,8 +70,11 @@ def test_a_spot_node_is_replaced_and_drained_and_so_is_one_that_is_deleted(run, 
     second = wait_until(lambda: all_on_one_node_other_than(first), "the spot node's replacement", 110)
     assert account.queued() == 0
     live_cluster.delete("Node", second)
-    wait_until(lambda: all_on_one_node_other_than(second), "the deleted node's replacement", PATIENCE)
-    assert len(account.instances(["terminated"])) == 2
+    third = wait_until(lambda: all_on_one_node_other_than(second), "the deleted node's replacement", PATIENCE)
+    live_cluster.patch("EC2NodeClass", "default", {"spec": {"userData": "#!/bin/sh\necho changed\n"}})
+    wait_until(lambda: all_on_one_node_other_than(third), "the drifted node's replacement", PATIENCE)
+    assert b"echo changed" in account.user_data(account.instances()[0])
+    assert len(account.instances(["terminated"])) == 3
 
 
 def test_a_crash_between_launch_and_record_leaves_exactly_one_instance(run, account, live_cluster, monkeypatch):

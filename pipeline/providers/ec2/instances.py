@@ -33,6 +33,7 @@ class Described:
     state: str
     instance_type: str
     zone: str
+    zone_id: str
     capacity_type: str
     image: str
     subnet: str
@@ -110,6 +111,7 @@ def _read(instance: Json) -> Described:
         state=instance["State"]["Name"],
         instance_type=instance["InstanceType"],
         zone=instance["Placement"]["AvailabilityZone"],
+        zone_id=instance["Placement"].get("AvailabilityZoneId", ""),
         capacity_type=names.SPOT if instance.get("InstanceLifecycle") == "spot" else names.ON_DEMAND,
         image=instance.get("ImageId", ""),
         subnet=instance.get("SubnetId", ""),

@@ -191,10 +191,7 @@ class Ec2Provider:
 
     @cached_property
     def _cluster_uid(self) -> str:
-        [found] = self._api.call("GET", "/api/v1/namespaces", query={"fieldSelector": "metadata.name=kube-system"})[
-            "items"
-        ]
-        return str(found["metadata"]["uid"])
+        return str(self._api.call("GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"])
 
     @cached_property
     def _cluster(self) -> ClusterAccess:

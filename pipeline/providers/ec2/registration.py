@@ -10,9 +10,10 @@ from pipeline.providers.ec2.instances import MARKS, POOL_TAG, Described
 from pipeline.providers.ec2.userdata import UNREGISTERED
 
 _CLASS_LABEL = "karpenter.k8s.aws/ec2nodeclass"
+_ZONE_ID = "topology.k8s.aws/zone-id"
 _NOT_THE_POOLS = {
     names.ARCH, names.ZONE, names.INSTANCE_TYPE, names.CAPACITY_TYPE, names.HOSTNAME, names.REGISTERED,
-    names.INITIALIZED, "topology.k8s.aws/zone-id", *names.LABEL_ALIASES,
+    names.INITIALIZED, _ZONE_ID, *names.LABEL_ALIASES,
 }  # fmt: skip
 
 
@@ -58,6 +59,8 @@ def registration(
         names.CAPACITY_TYPE: instance.capacity_type,
         names.REGISTERED: "true",
     }
+    if instance.zone_id:
+        labels[_ZONE_ID] = instance.zone_id
     taints = [taint for taint in taints if taint["key"] != UNREGISTERED.key]
     # Under the Custom family the kubelet may not have registered them. Startup taints may be gone for good reason.
     present = {(taint["key"], taint["effect"]) for taint in taints}
