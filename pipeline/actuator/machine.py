@@ -22,15 +22,16 @@ from pipeline.actuator.patience import Patience
 from pipeline.cluster.ledger import Flight
 from pipeline.cluster.state import State
 from pipeline.model.base import SECOND, Millis
-from pipeline.model.control import Pause, Shortage
+from pipeline.model.control import Notice, Pause, Shortage
 from pipeline.model.decisions import CONSOLIDATION, Decision
-from pipeline.model.nodes import Node
+from pipeline.model.nodes import Node, NodeClaim
 from pipeline.model.outcomes import Outcome, Phase, Terminated
 from pipeline.model.pods import Pod
 from pipeline.model.pools import NodePool
 from pipeline.model.ports import Cluster, Provider
 from pipeline.planning.authority import why_not_acted_on
 from pipeline.planning.budgets import allowed_disruptions
+from pipeline.planning.lifecycle import retirements
 
 HEAD_START: Millis = 60 * SECOND  # a forced drain begins this long before its deadline, replaced or not
 
@@ -99,10 +100,10 @@ class Actuator:
         )
 
     def _leaving(self, flights: list[Flight]) -> dict[str, str]:
-        """The nodes that should have our taint, and for which decision. A forced one has the last word."""
+        """The nodes that should have our taint, and for which decision."""
         context = self._context
         leaving: dict[str, str] = {}
-        for flight in sorted(flights, key=lambda flight: flight.decision.forced):
+        for flight in flights:
             if flight.phase == "rolling-back":
                 leaving |= dict.fromkeys(self._launches.duds(flight), flight.decision.id)
             elif flight.phase != "decided":
@@ -111,12 +112,16 @@ class Actuator:
 
     def _stop_where_told(self, flights: list[Flight], reason: str) -> None:
         context, state = self._context, self._context.state
-        forced = {node: f.decision for f in flights if f.decision.forced for node in f.decision.remove}
+        # The arbiter decides nothing more about a node in flight, so a voluntary decision must let go of it.
+        urgent = self._must_go() if flights else {}
         for flight in flights:
             decision = flight.decision
             if decision.forced or flight.phase in ("terminating", "rolling-back") or context.is_moving(flight):
                 continue
             why = (reason if decision.remove else "") or self._lost_authority(decision)
+            why = why or next(
+                (f"node {node} must go: {urgent[node]}" for node in decision.remove if node in urgent), ""
+            )
             if flight.phase == "decided":
                 ends = [state.ledger.ended.get(other, ("", 0))[0] for other in decision.after]
                 if {"failed", "cancelled"} & set(ends):
@@ -125,9 +130,12 @@ class Actuator:
                     why = why or "it expired before it could start"
             if why:
                 context.move(flight, "cancelled" if flight.phase == "decided" else "rolling-back", why)
-            elif flight.phase != "decided":
-                for node in sorted(forced.keys() & context.leavers(flight).keys()):
-                    context.spare(flight, node, f"decision {forced[node].id} has taken it over", fault=False)
+
+    def _must_go(self) -> dict[str, str]:
+        state = self._context.state
+        if not state.all(Notice) and not any(m.deleted for kind in (Node, NodeClaim) for m in state.all(kind).values()):
+            return {}
+        return {each.node: each.message for each in retirements(state, self._context.now) if each.forced}
 
     def _lost_authority(self, decision: Decision) -> str:
         state = self._context.state

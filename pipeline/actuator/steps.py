@@ -23,21 +23,22 @@ class Answer(NamedTuple):
 
 def evict(cluster: Cluster, decision: Decision, node: str, orders: list[Order]) -> dict[str, Answer]:
     """Evict one node's part of a wave, and answer for each pod by uid."""
-    answers = {}
+    answers: dict[str, Answer] = {}
     for pod, grace in orders:
         try:
+            if not answers and not decision.forced and cluster.is_paused():
+                return {order.pod.uid: Answer("changed", "Stowage is paused") for order in orders}
             answers[pod.uid] = _evict_one(cluster, decision, node, pod, grace)
         except Exception as error:  # the pods before it are gone, and must be accounted for
-            answers[pod.uid] = Answer("unknown", f"evicting pod {pod.key} failed: {error}")
+            untried = {order.pod.uid: Answer("changed") for order in orders}
+            return untried | answers | {pod.uid: Answer("unknown", f"evicting pod {pod.key} failed: {error}")}
     return answers
 
 
 def _evict_one(cluster: Cluster, decision: Decision, node: str, pod: Pod, grace: Millis | None) -> Answer:
-    if not decision.forced:
-        if objection := _objection(decision, cluster.node(node)):
-            return Answer("changed", objection)
-        if cluster.is_paused():
-            return Answer("changed", "Stowage is paused")
+    # For each pod, since `stowage pause` untaints, and so does an actuator that took over while this one was frozen.
+    if not decision.forced and (objection := _objection(decision, cluster.node(node))):
+        return Answer("changed", objection)
     live = cluster.pod(pod.key)
     if live is None or live.uid != pod.uid or not is_live(live):
         return Answer("gone")

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from pipeline.actuator.waves import Rank, next_wave
 from pipeline.model import names
 from pipeline.model.base import MINUTE, NEVER, SECOND
-from pipeline.model.control import Pause, Settings, Shortage, Unreadable
+from pipeline.model.control import Notice, Pause, Settings, Shortage, Unreadable
 from pipeline.model.decisions import Steering
 from pipeline.model.events import Gone
 from pipeline.model.pods import DaemonSet, DisruptionBudget, Placement, Pod, PodTerm, Shape
@@ -209,6 +209,15 @@ def test_a_reclaimed_node_goes_by_its_deadline_whatever_is_in_the_way():
     assert len(bench.evicted) == 4 and not bench.deleted
     bench.run(10)
     assert (bench.deleted, bench.terminated) == (["pinned-0"], ["id-a"])
+
+
+def test_a_voluntary_decision_lets_go_of_a_node_that_is_reclaimed():
+    bench = Bench("a")
+    bench.decide("a", launch=(LAUNCH,))
+    bench.run(2)
+    bench.put(Notice("id-a", "Interrupted", "the cloud wants it back", bench.now + 2 * MINUTE))
+    bench.run(2)
+    assert bench.ends() == {"d1": ("cancelled", "node a must go: the cloud wants it back")}
 
 
 def test_a_node_stays_until_its_volumes_have_detached():
