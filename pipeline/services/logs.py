@@ -9,6 +9,11 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 _QUIET_SECONDS = 10
+_FAUST = "pipeline.processors.group"  # faust names each logger after the module of its class, so ours too
+
+
+def _is_ours(logger: str) -> bool:
+    return logger.startswith("pipeline") and logger != _FAUST
 
 
 class _Throttle(logging.Filter):
@@ -20,7 +25,7 @@ class _Throttle(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         place, now = (record.pathname, record.lineno), time.monotonic()
-        is_shown = record.name.startswith("pipeline") or now - self._last.get(place, -_QUIET_SECONDS) >= _QUIET_SECONDS
+        is_shown = _is_ours(record.name) or now - self._last.get(place, -_QUIET_SECONDS) >= _QUIET_SECONDS
         if is_shown:
             self._last[place] = now
         return is_shown
@@ -31,7 +36,7 @@ def configure(level: str, as_json: bool, secrets: Iterable[str | None]) -> None:
 
     def redact(_: object, __: str, event: EventDict) -> EventDict:
         """Our own messages leave passwords out. This is for text that comes from elsewhere."""
-        for key in ("error", "exception") if event["logger"].startswith("pipeline") else ("event", "exception"):
+        for key in ("error", "exception") if _is_ours(event["logger"]) else ("event", "exception"):
             for secret in hidden if key in event else ():
                 event[key] = str(event[key]).replace(secret, "***")
         return event
@@ -61,4 +66,5 @@ def configure(level: str, as_json: bool, secrets: Iterable[str | None]) -> None:
     # The level applies to us alone: at lower ones the libraries log whole requests, credentials included.
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("pipeline").setLevel(level.upper())
+    logging.getLogger(_FAUST).setLevel(logging.ERROR)
     logging.captureWarnings(True)

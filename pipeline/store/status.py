@@ -64,7 +64,9 @@ def write_report(database: Database, report: ProcessReport) -> None:
         upsert(
             connection, processes, {"name": report.name, "seen": now, "report": msgspec.json.encode(report).decode()}
         )
-        connection.execute(processes.delete().where(processes.c.seen < now - 4 * SILENT_AFTER))
+        # After an outage every row is old, and each process holds its own while it looks at the others.
+        old = sa.select(processes.c.name).where(processes.c.seen < now - 4 * SILENT_AFTER)
+        connection.execute(processes.delete().where(processes.c.name.in_(old.with_for_update(skip_locked=True))))
 
 
 def withdraw_report(database: Database, name: str) -> None:
