@@ -41,7 +41,6 @@ def solve(world: World, ceiling: float, seconds: float) -> tuple[float, bool]:
     model, nodes, types = highspy.Highs(), world.all(Node), useful_types(world)
     model.silent()
     model.setOptionValue("time_limit", seconds)
-    model.setOptionValue("threads", 1)
     tenants = {key: Counter(p.shape for p in world.pods_on[key].values() if is_tenant(p)) for key in nodes}
     totals = sum(tenants.values(), Counter())
     bins, objective, stays = [], 0, {}  # a bin: its room by resource, and the pods that it has already

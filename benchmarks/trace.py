@@ -12,8 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 import click
-import structlog
 import highspy
+import structlog
 
 from pipeline.model import names
 from pipeline.model.base import DOLLAR, HOUR, MINUTE, NEVER, SECOND

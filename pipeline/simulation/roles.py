@@ -26,12 +26,14 @@ _CHECKPOINT_EVERY = 7  # rounds, in a run where something may crash
 class Stowage:
     """The processes, and what they share."""
 
-    def __init__(self, watcher: Watcher, api: ApiServer, cloud: Cloud) -> None:
+    def __init__(self, watcher: Watcher, api: ApiServer, cloud: Cloud, round_interval: Millis) -> None:
+        self.round_interval = round_interval  # the least between full rounds, on top of what the pacer asks
         self.watcher, self.api, self.cloud = watcher, api, cloud
         self.world, self.log, self.faults, self.checker = api.world, watcher.log, api.faults, api.checker
         self.calls = Calls(self.world, self.faults)
         self.proposals: defaultdict[int, dict[int, Proposal]] = defaultdict(dict)  # by round and shard
         self.epochs = dict.fromkeys(ROLES, -1)
+        self.snapshots: dict[tuple[str, Millis], Snapshot] = {}  # the latest, by digest and time
         self.reports = 0  # of the actuators
         groups = [ROLES] if len(self.log.partitions) == 1 else [(role,) for role in ROLES]
         self.processes = [Process(self, roles) for roles in groups]
@@ -88,7 +90,7 @@ class Process:
         for role in roles:
             if role != "processor":
                 self.append(role, range(len(stowage.log.partitions)), [])
-        # Until it has folded its own announcement, it may not have seen all that its predecessor did.
+        # Until it has folded its own announcement, an actuator may not have seen all that its predecessor did.
         self._announced = [len(stored) for stored in stowage.log.partitions]
         self.arbiter = Arbiter(self) if "arbiter" in roles else None
         self.actuator = Actuator(stowage.api, stowage.cloud, stowage.calls) if "actuator" in roles else None
@@ -99,7 +101,7 @@ class Process:
 
     def begin(self) -> None:
         self.fold()
-        if self.arbiter and self._is_leading():
+        if self.arbiter and self.is_running:
             self.arbiter.open()
 
     def fold(self) -> None:
@@ -110,18 +112,21 @@ class Process:
             is_ours = self.arbiter is not None and self.arbiter.opened == opened
             is_work = "processor" in self.roles and not opened.urgent and opened.number in stowage.proposals
             if is_ours or is_work:
-                snapshot = Snapshot(state, opened.time, digest := state.digest())
+                key = state.digest(), opened.time
+                if key not in stowage.snapshots:
+                    stowage.snapshots = {key: Snapshot(state, opened.time, key[0])}
+                snapshot = stowage.snapshots[key]
                 if self.arbiter and is_ours:
-                    self.arbiter.reach_barrier(snapshot, digest)
+                    self.arbiter.reach_barrier(snapshot)
                 for shard in range(state.settings.shards if is_work else 0):
                     if not stowage.faults.strikes("lost-shard"):
                         stowage.proposals[opened.number][shard] = evaluate_shard(snapshot, opened, shard)
 
     def finish(self) -> None:
-        if self.arbiter and self._is_leading():
+        if self.arbiter and self.is_running:
             self.arbiter.close()
             self.fold()
-        if self.actuator and self._is_leading():
+        if self.actuator and self._may_act():
             stowage, batches = self.stowage, defaultdict[int, list[Event]](list)
             for event in self.actuator.tick(self.follower.state, stowage.world.now):
                 batches[partition_of(event, len(stowage.log.partitions))].append(event)
@@ -130,7 +135,7 @@ class Process:
                 if not stowage.faults.strikes("lost-append"):
                     self.append("actuator", [partition], events)
 
-    def _is_leading(self) -> bool:
+    def _may_act(self) -> bool:
         offsets = self.follower.state.offsets
         return self.is_running and all(offset >= end for offset, end in zip(offsets, self._announced, strict=True))
 
@@ -140,8 +145,9 @@ class Arbiter:
         self.process, self.stowage, self.pacer = process, process.stowage, Pacer()
         self.opened: RoundOpened | None = None
         self.freezes_for: Millis | None = None
-        self._barrier: tuple[Snapshot, str] | None = None
+        self._barrier: Snapshot | None = None
         self._first = self._number = process.epochs["arbiter"] * _ROUNDS_PER_EPOCH
+        self._rested_at: Millis = 0
         self._closed_at = 0  # the offset on the control partition that must be folded before the next round
         self._urgent: tuple[int, frozenset[str]] = -1, frozenset()
 
@@ -155,9 +161,13 @@ class Arbiter:
         kind: Kind | None = "urgent" if self._number == self._first else self.pacer.due(now)
         if self.opened or not kind or state.offsets[CONTROL_PARTITION] < self._closed_at:
             return
+        if kind == "full":
+            if now < self._rested_at:
+                return
+            self._rested_at = now + stowage.round_interval
         self._number += 1
         self.pacer.open(now, kind)
-        self.opened = open_round(Snapshot(state, now), self._number, urgent=kind == "urgent")
+        self.opened = open_round(Snapshot(state, now), self._number, kind == "urgent", with_outlook=False)
         stowage.proposals[self._number] = {}
         stowage.checker.barriers[self._number] = stowage.watcher.barrier()
         partitions = len(stowage.log.partitions)
@@ -166,8 +176,8 @@ class Arbiter:
             stowage.stop(self.process, 2 * SECOND)
         self.process.append("arbiter", range(partitions), [self.opened])
 
-    def reach_barrier(self, snapshot: Snapshot, digest: str) -> None:
-        self._barrier = snapshot, digest
+    def reach_barrier(self, snapshot: Snapshot) -> None:
+        self._barrier = snapshot
         if self.stowage.faults.duration and self._number % _CHECKPOINT_EVERY == 0:
             self.stowage.log.checkpoint = self.process.follower.state.checkpoint()
 
@@ -180,10 +190,10 @@ class Arbiter:
             stowage.world.after(5 * SECOND + self.freezes_for, stowage.thaw, self.process)
             self.freezes_for = None
             return
-        (snapshot, digest), proposals = self._barrier, list(stowage.proposals[self._number].values())
+        snapshot, proposals = self._barrier, list(stowage.proposals[self._number].values())
         missing = 0 if self.opened.urgent else state.settings.shards - len(proposals)
         if self.pacer.may_close(now, missing):
-            is_agreed = all(proposal.digest == digest for proposal in proposals)
+            is_agreed = all(proposal.digest == snapshot.digest for proposal in proposals)
             stowage.checker.require(is_agreed, 10, f"two folds differ at the barrier of round {self._number}")
             self.process.append("arbiter", [CONTROL_PARTITION], [arbitrate(snapshot, self.opened, proposals)])
             self.pacer.close(now, missing)

@@ -21,9 +21,10 @@ from pipeline.simulation.watcher import Watcher
 from pipeline.simulation.world import World
 
 STEP: Millis = 200
-# While nothing changes the steps double, up to these.
+# While nothing changes the steps grow, up to these.
 LONGEST_STEP_IN_FLIGHT: Millis = 15 * SECOND
-LONGEST_STEP: Millis = 10 * MINUTE
+LONGEST_STEP: Millis = 20 * MINUTE
+LONGEST_FLIGHT: Millis = 30 * MINUTE
 
 
 class Simulation:
@@ -37,6 +38,7 @@ class Simulation:
         seed: int = 1,
         faults: Faults | None = None,
         partitions: int = 1,
+        round_interval: Millis = 0,
     ) -> None:
         self.random = Random(seed)
         self.faults = faults = faults or Faults()
@@ -49,7 +51,7 @@ class Simulation:
         self.log = Log(world, partitions)
         self.log.listeners.append(checker.logged)
         self.watcher = Watcher(world, self.log, checker)
-        self.stowage = Stowage(self.watcher, self.api, self.cloud)
+        self.stowage = Stowage(self.watcher, self.api, self.cloud, round_interval)
         self.started = self.last_change = now
         self.waits: list[Millis] = []  # of each pod that was pending, until it was bound or deleted
         self.pending = dict.fromkeys((pod.uid for pod in world.pods_on[""].values()), now)  # since when
@@ -61,7 +63,7 @@ class Simulation:
         if faults.duration:
             world.after(faults.duration, faults.stop)
 
-    def steps(self, quiet: Millis, limit: Millis = 12 * HOUR, step: Millis = STEP) -> Iterator[Millis]:
+    def steps(self, quiet: Millis, limit: Millis = 4 * HOUR, step: Millis = STEP) -> Iterator[Millis]:
         """Yields the time since the start after each step, until nothing has happened for `quiet`."""
         world, checker = self.world, self.checker
         while True:
@@ -76,15 +78,16 @@ class Simulation:
             is_flying = len(checker.decisions) > len(checker.ends)
             if not (is_flying or is_waiting) and world.next_timer == NEVER and world.now - self.last_change >= quiet:
                 return
+            if is_flying and world.now - (oldest := checker.in_flight()[0]).decided > LONGEST_FLIGHT:
+                raise ViolationError(9, f"decision {oldest.id} does not end: {oldest.message}")
             if world.now - self.started > limit:
-                flights = "; ".join(f"{d.id} ({d.message})" for d in checker.in_flight()[:3]) or "none"
-                raise ViolationError(12, f"there is no rest after {limit // MINUTE} min. In flight: {flights}")
+                raise ViolationError(12, f"there is no rest after {limit // MINUTE} min")
             idle = world.now - self.last_change
-            stride = min(max(step, idle), LONGEST_STEP_IN_FLIGHT if is_flying else LONGEST_STEP)
+            stride = min(max(step, 3 * idle), LONGEST_STEP_IN_FLIGHT if is_flying else LONGEST_STEP)
             until = world.now + (step if is_waiting else stride)
             world.run_until(max(world.now + step, min(until, world.next_timer)))
 
-    def run(self, quiet: Millis, limit: Millis = 12 * HOUR, step: Millis = STEP) -> None:
+    def run(self, quiet: Millis, limit: Millis = 4 * HOUR, step: Millis = STEP) -> None:
         for _ in self.steps(quiet, limit, step):
             pass
 

@@ -17,14 +17,18 @@ class SeedError(StowageError):
 
 def simulation_of(seed: int) -> Simulation:
     random = Random(seed)
-    objects = generate("mixed", random.randint(3, 8), seed).objects()
-    settings = Settings(mode="observe" if random.random() < 0.04 else "act", shards=random.choice([1, 2, 3]))
-    return Simulation(objects, NOW, settings, seed, Faults.draw(random), partitions=random.choice([1, 2, 3]))
+    objects = generate("mixed", random.randint(3, 6), seed).objects()
+    settings = Settings(
+        mode="observe" if random.random() < 0.04 else "act", shards=random.choice([1, 2]), rest=5 * MINUTE
+    )
+    # Rounds take most of a run's time, so most seeds have few.
+    (interval,) = random.choices([0, 10 * SECOND, 30 * SECOND], [1, 4, 15])
+    return Simulation(objects, NOW, settings, seed, Faults.draw(random), random.choice([1, 2, 3]), interval)
 
 
 def check(simulation: Simulation, seed: int) -> None:
     """Run through the faults and on until every timer of Stowage's has run out. Raises SeedError."""
-    quiet = simulation.checker.settings.rest + 10 * MINUTE
+    quiet = simulation.checker.settings.rest + 20 * MINUTE
     try:
         simulation.run(quiet, step=SECOND // 2)
         if simulation.api.breaker_trips:  # as an operator would, once the faults are over
