@@ -108,7 +108,8 @@ FAULTS = {
 def drill(site, name, hold_at="draining", outage_seconds=3.0):
     """Returns the seconds from the service's return until work had resumed. Raises if a guarantee was broken."""
     fault, before = FAULTS[name], set(site.processes)
-    with Repack(site.cluster, f"{name}-{hold_at}") as repack:
+    # Only the log remembers which workloads were moved lately.
+    with Repack(site.cluster, f"{name}-{hold_at}", may_move_twice=not fault.keeps_log) as repack:
         repack.begin(hold_at)
         acknowledged = site.records()
         if not fault.keeps_api:

@@ -23,8 +23,8 @@ POOL = "karpenter.sh/nodepool"
 class Repack:
     """Each has a pool and a namespace of its own name, so that several can follow each other on one cluster."""
 
-    def __init__(self, cluster, name="repack"):
-        self.cluster, self.name = cluster, name
+    def __init__(self, cluster, name="repack", may_move_twice=False):
+        self.cluster, self.name, self._may_move_twice = cluster, name, may_move_twice
         self.launches = []  # the launch that each new node said it fulfils
         self.removals, self.evictions = {}, {}  # when each node and pod was seen to leave
         self._nodes, self._pods, self._first_pods = {}, {}, {}
@@ -124,7 +124,7 @@ class Repack:
                 self.evictions[uid] = time.monotonic()
                 if uid == self._pinned:
                     self._breaches.append("a pod marked do-not-disrupt was evicted")
-                if uid not in self._first_pods:
+                if uid not in self._first_pods and not self._may_move_twice:
                     self._breaches.append("a replica was moved twice")
         if self._first_pods and self._ready_replicas() < REPLICAS - 1:
             self._breaches.append("more than a quarter of the replicas were down")

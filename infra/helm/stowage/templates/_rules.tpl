@@ -55,6 +55,7 @@ kube-system:
   {{- end }}
   {{- if eq $provider "ec2" }}
   - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   {{- else if eq $provider "simulated" }}
   - {apiGroups: [""], resources: [nodes], verbs: [create]}
   {{- end }}
