@@ -20,7 +20,7 @@ class Allowances:
         ledger = state.ledger
         joined = [host for host in hosts if host.status != "booting"]
         sizes = Counter(host.node.pool for host in joined)
-        pools = {name: state.all(NodePool).get(name) or NodePool(name) for name in sizes}
+        pools = {name: state.all(NodePool).get(name) or NodePool(name) for name in {h.node.pool for h in hosts}}
         self.allowed = {
             (name, reason): allowed_disruptions(pool, reason, sizes[name], now)
             for name, pool in pools.items()

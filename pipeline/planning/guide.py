@@ -6,49 +6,35 @@ Pods are poured like a fluid into fractions of nodes, so no real placement costs
 from collections import Counter
 from typing import NamedTuple
 
-import highspy
 import numpy as np
 
 from pipeline.model import names
 from pipeline.planning.market import PROHIBITIVE, Market, number_alike
+from pipeline.planning.program import Program
 from pipeline.planning.snapshot import Snapshot
 from pipeline.planning.worth import PRICE_UNITS, Floats, rough_price
 from pipeline.scheduling.labels import Amounts, Indices, Mask
 from pipeline.scheduling.layout import COMMON
 from pipeline.scheduling.rules import NOWHERE, SPREAD
 
-MOST_SEGMENTS = 40  # machines are told apart only this finely; telling fewer apart can only lower the bound
+MOST_SEGMENTS = 16  # machines are told apart only this finely; telling fewer apart can only lower the bound
 FILLED_OLD, FILLED_NEW = 0.985, 0.975  # how much of a kept and of a new node the packer is expected to fill
-_SLACK_COST = 1e3  # times the worth of what cannot be placed, so that the program always has a solution
+_PROPORTIONS = 9
+
+
+class Fluids(NamedTuple):
+    """What is to be poured, and where it may go. Amounts are counted in typical pods."""
+
+    amount: Floats  # by fluid
+    mix: Floats  # fluid, resource: what one unit takes
+    reaches: Mask  # fluid, basin
+    basin: Indices  # by node and then offer: whose room is pooled with whose
 
 
 class Solution(NamedTuple):
     kept: Floats  # by node, from 0 to 1
     regret: Floats  # by node: what keeping it would cost beyond the worth of its room
     cost: Counter[str]  # by pool
-
-
-class Program:
-    """Minimise cost over columns with bounds, subject to rows that each have a lower bound."""
-
-    def __init__(self, floors: Floats) -> None:
-        self._solver = highspy.Highs()  # type: ignore[no-untyped-call]
-        for option, value in (("output_flag", False), ("presolve", "off"), ("solver", "simplex")):
-            self._solver.setOptionValue(option, value)
-        nothing = np.zeros(0, np.int32)
-        self._solver.addRows(len(floors), floors, np.full(len(floors), np.inf), 0, nothing, nothing, np.zeros(0))
-
-    def add(self, cost: Floats, lower: Floats | float, upper: float, rows: np.ndarray, entries: Floats) -> None:
-        count, width = entries.shape
-        starts = np.arange(count, dtype=np.int32) * width
-        bounds = np.zeros(count) + lower, np.full(count, upper)
-        self._solver.addCols(count, cost, *bounds, entries.size, starts, rows.ravel().astype(np.int32), entries.ravel())
-
-    def solve(self) -> tuple[Floats, Floats, Floats]:
-        """The columns' values and reduced costs, and the rows' prices."""
-        self._solver.run()
-        solution = self._solver.getSolution()
-        return np.array(solution.col_value), np.array(solution.col_dual), np.array(solution.row_dual)
 
 
 def resource_prices(snapshot: Snapshot) -> dict[str, int]:
@@ -65,8 +51,7 @@ def resource_prices(snapshot: Snapshot) -> dict[str, int]:
     if not demand.any():
         return {}
     program = Program(demand)
-    rows = np.tile(np.arange(len(resources)), (len(room), 1))
-    program.add(market.price[is_wanted] / 1e6, 0, np.inf, rows, np.minimum(room / typical, 1e6))
+    program.add(market.price[is_wanted] / 1e6, np.arange(len(resources)), room / typical)
     duals = np.maximum(0, program.solve()[2]) * 1e6 / typical * PRICE_UNITS
     # A resource that is free at the margin is still worth a little, or nothing would keep it from being wasted.
     scale = (duals * typical).sum() / (rough * typical).sum() or 1.0
@@ -74,26 +59,55 @@ def resource_prices(snapshot: Snapshot) -> dict[str, int]:
 
 
 def destination(snapshot: Snapshot) -> Solution:
-    """The cheapest fleet once each eviction is paid for."""
-    count, free = len(snapshot.nodes), snapshot.board.free[: len(snapshot.nodes)]
+    """The cheapest fleet once each eviction is paid for.
+
+    The pods of a kept node stay on it. The others keep their proportions of cpu to memory as they are poured, since
+    a pod cannot take its cpu from one node and its memory from another.
+    """
+    world, typical, count, market = snapshot.world, snapshot.worth.typical, len(snapshot.nodes), _priced(snapshot)
     is_fixed = np.isin(np.arange(count), list(snapshot.exempt))
-    is_placed = snapshot.is_movable & (snapshot.board.where != NOWHERE)
-    used = snapshot.layout.sum_by_node(is_placed, snapshot.board.where)
-    spare = snapshot.worth.usable(free) - (1 - FILLED_OLD) * (used + np.maximum(0, free))
-    supply = used + np.maximum(0, spare) * (snapshot.board.closures[:count, None] == 0)
-    cost = snapshot.price - snapshot.toll
-    return _solve(snapshot, is_placed, supply, cost, is_fixed, _priced(snapshot), is_bound=False)
+    pods = snapshot.tenants[~is_fixed[snapshot.layout.homes[snapshot.tenants]]]
+    spare = np.maximum(0, snapshot.board.free[:count] - (1 - FILLED_OLD) * world.room[:count])
+    spare *= snapshot.board.closures[:count, None] == 0
+    room = np.vstack([spare, FILLED_NEW * np.maximum(0, world.room[market.row])]) / typical
+    group, segment, reaches = _groups(snapshot, pods, market, is_bound=False)
+
+    request, size = world.request[world.pod_class[pods]] / typical, snapshot.worth.of_class[world.pod_class[pods]]
+    size = size / (size.mean() if len(size) else 1)
+    kinds, fluid = np.unique(group * _PROPORTIONS + _proportion(request), return_inverse=True)
+    places, basin = np.unique(segment * _PROPORTIONS + _proportion(room), return_inverse=True)
+    amount = np.bincount(fluid, size, len(kinds))
+    mix = np.column_stack([np.bincount(fluid, each, len(kinds)) for each in request.T]) / amount[:, None]
+    staying = np.bincount(snapshot.layout.homes[pods] * len(kinds) + fluid, size, count * len(kinds))
+    fluids = Fluids(amount, mix, reaches[kinds // _PROPORTIONS][:, places // _PROPORTIONS], basin)
+    return _solve(
+        snapshot, market, fluids, room, staying.reshape(count, len(kinds)), snapshot.price - snapshot.toll, is_fixed
+    )
 
 
 def floor(snapshot: Snapshot) -> Solution:
-    """The cheapest fleet that holds the pods that have a place, with only the pinned nodes sure to stay."""
-    count, free = len(snapshot.nodes), snapshot.board.free[: len(snapshot.nodes)]
-    is_placed = snapshot.is_movable & (snapshot.board.where != NOWHERE)
-    supply = snapshot.layout.sum_by_node(is_placed, snapshot.board.where) + np.maximum(0.0, free)
-    is_fixed = np.isin(np.arange(count), [slot for slot, pin in snapshot.pins.items() if pin.reason == "DoNotDisrupt"])
+    """The least that the pods with a place could cost: any may move, and each resource flows by itself."""
+    world, typical, count = snapshot.world, snapshot.worth.typical, len(snapshot.nodes)
     # An estimate must not pull the floor under what real prices allow, unless nodes are priced by estimates too.
     market = snapshot.market if snapshot.estimated.any() else _priced(snapshot)
-    return _solve(snapshot, is_placed, supply, snapshot.price, is_fixed, market, is_bound=True)
+    is_placed = snapshot.is_movable & (snapshot.board.where != NOWHERE)
+    own = snapshot.layout.sum_by_node(is_placed, snapshot.board.where) + np.maximum(0, snapshot.board.free[:count])
+    room = np.vstack([own, np.maximum(0, world.room[market.row])]) / typical
+    pods = np.flatnonzero(is_placed).astype(np.int32)
+    group, segment, reaches = _groups(snapshot, pods, market, is_bound=True)
+
+    request = world.request[world.pod_class[pods]] / typical
+    demand = np.column_stack([np.bincount(group, each, len(reaches)) for each in request.T])
+    kind, resource = np.nonzero(demand)
+    fluids = Fluids(demand[kind, resource], np.eye(len(typical))[resource], reaches[kind], segment)
+    is_fixed = np.isin(np.arange(count), [slot for slot, pin in snapshot.pins.items() if pin.reason == "DoNotDisrupt"])
+    return _solve(snapshot, market, fluids, room, np.zeros((count, len(kind))), snapshot.price, is_fixed)
+
+
+def _proportion(amounts: Floats) -> Indices:
+    """Memory against cpu, in steps of the square root of two around the typical pod's."""
+    steps = np.rint(2 * np.log2((amounts[:, 1] + 1e-9) / (amounts[:, 0] + 1e-9))) + _PROPORTIONS // 2
+    return np.clip(steps, 0, _PROPORTIONS - 1).astype(np.int32)
 
 
 def _priced(snapshot: Snapshot) -> Market:
@@ -111,39 +125,46 @@ def _cost_by_pool(snapshot: Snapshot, kept: Floats, bought: Floats, market: Mark
 
 
 def _solve(
-    snapshot: Snapshot, pods: Mask, supply: Floats, cost: Amounts, is_fixed: Mask, market: Market, is_bound: bool
+    snapshot: Snapshot, market: Market, fluids: Fluids, room: Floats, staying: Floats, cost: Amounts, is_fixed: Mask
 ) -> Solution:
-    typical, count = snapshot.worth.typical, len(snapshot.nodes)
-    width = len(typical)
-    demand, can_use = _demand(snapshot, np.flatnonzero(pods).astype(np.int32), market, is_bound)
-    if not len(demand):
-        return Solution(is_fixed * 1.0, cost * 1.0, _cost_by_pool(snapshot, is_fixed * 1.0, np.zeros(0), market))
-    segment = _segments(can_use, snapshot.worth.of(demand))
-    segments = segment.max() + 1
-    can_use = np.column_stack([can_use[:, segment == each].any(axis=1) for each in range(segments)])
-    merged = number_alike(can_use.T)
-    wanted, reaches = np.zeros((merged.max() + 1, width)), np.zeros((merged.max() + 1, segments), np.bool_)
-    np.add.at(wanted, merged, demand / typical)
-    reaches[merged] = can_use
+    """`staying` is how much of each fluid need not be poured if a node is kept."""
+    (count, kinds), width = staying.shape, room.shape[1]
+    if not kinds:
+        return Solution(is_fixed * 1.0, cost / 1e6, _cost_by_pool(snapshot, is_fixed * 1.0, np.zeros(0), market))
+    # One row for each fluid, then one for each basin's room in each resource.
+    program = Program(np.concatenate([fluids.amount, np.zeros(fluids.reaches.shape[1] * width)]))
 
-    # One row for each segment's room in each resource, then one for each group's demand for it.
-    program = Program(np.concatenate([np.zeros(segments * width), wanted.ravel()]))
-    room_rows = segment[:, None] * width + np.arange(width)
-    bought_room = np.maximum(0, snapshot.world.room[market.row]) * (1 if is_bound else FILLED_NEW)
-    program.add(cost / 1e6, is_fixed * 1.0, 1, room_rows[:count], np.minimum(supply / typical, 1e9))
-    program.add(market.price / 1e6, 0, np.inf, room_rows[count:], np.minimum(bought_room / typical, 1e9))
-    group, where, resource = np.nonzero(reaches[:, :, None] & (wanted[:, None, :] > 0))
-    flow_rows = np.column_stack([where * width + resource, (segments + group) * width + resource])
-    program.add(np.zeros(len(group)), 0, np.inf, flow_rows, np.tile([-1.0, 1.0], (len(group), 1)))
-    slack_rows = np.arange(wanted.size)[:, None] + segments * width
-    program.add(np.full(wanted.size, _SLACK_COST), 0, np.inf, slack_rows, np.ones((wanted.size, 1)))
+    def rows_of(basins: np.ndarray) -> np.ndarray:
+        return kinds + basins[:, None] * width + np.arange(width)
+
+    node_rows = np.hstack([np.tile(np.arange(kinds), (count, 1)), rows_of(fluids.basin[:count])])
+    program.add(cost / 1e6, node_rows, np.hstack([staying, room[:count]]), is_fixed * 1.0, 1)
+    program.add(market.price / 1e6, rows_of(fluids.basin[count:]), room[count:])
+    fluid, basin = np.nonzero(fluids.reaches)
+    flows = np.column_stack([np.ones(len(fluid)), -fluids.mix[fluid]])
+    program.add(np.zeros(len(fluid)), np.column_stack([fluid, rows_of(basin)]), flows)
     values, reduced, _ = program.solve()
     kept, bought = values[:count], values[count : count + len(market.row)]
     return Solution(kept, reduced[:count], _cost_by_pool(snapshot, kept, bought, market))
 
 
-def _demand(snapshot: Snapshot, pods: Indices, market: Market, is_bound: bool) -> tuple[Amounts, Mask]:
-    """Groups of pods that can use the same machines: their requests, and which nodes and offers those are."""
+def _groups(snapshot: Snapshot, pods: Indices, market: Market, is_bound: bool) -> tuple[Indices, Indices, Mask]:
+    """Each pod's group, each node's and offer's segment, and which groups can use which segments."""
+    group, can_use = _usable_machines(snapshot, pods, market, is_bound)
+    segment = np.zeros(can_use.shape[1], np.int32)
+    sizes = np.bincount(group, snapshot.worth.of_class[snapshot.world.pod_class[pods]], len(can_use))
+    for large in np.argsort(-sizes, kind="stable")[: 4 * MOST_SEGMENTS]:
+        halves = segment * 2 + can_use[large]
+        numbers = np.cumsum(np.bincount(halves) > 0, dtype=np.int32) - 1
+        if numbers[-1] < MOST_SEGMENTS:
+            segment = numbers[halves]
+    reaches = np.column_stack([can_use[:, segment == each].any(axis=1) for each in range(segment.max(initial=0) + 1)])
+    merged = number_alike(reaches.T)
+    return merged[group], segment, reaches[np.unique(merged, return_index=True)[1]]
+
+
+def _usable_machines(snapshot: Snapshot, pods: Indices, market: Market, is_bound: bool) -> tuple[Indices, Mask]:
+    """Each pod's group, and for each group the nodes and offers that it can use."""
     world, layout, count = snapshot.world, snapshot.layout, len(snapshot.nodes)
     rows = np.concatenate([np.arange(count), market.row])
     classes, slots = (layout.classes.of_pod if is_bound else world.pod_class)[pods], snapshot.board.where[pods]
@@ -161,9 +182,6 @@ def _demand(snapshot: Snapshot, pods: Indices, market: Market, is_bound: bool) -
         pod_zone = np.where(np.isin(classes, spread_classes), zone[slots], 0)
     _, sample, group = np.unique(kind.astype(np.int64) << 20 | pod_zone, return_index=True, return_inverse=True)
 
-    demand = np.zeros((len(sample), world.request.shape[1]), np.int64)
-    for resource in range(demand.shape[1]):
-        np.add.at(demand[:, resource], group, world.request[classes, resource])
     can_use = world.reach[world.reach_of[classes[sample]]][:, rows]
     can_use &= (pod_zone[sample, None] == 0) | (pod_zone[sample, None] == zone)
     for resource in np.flatnonzero(is_rare.any(axis=0)):
@@ -172,15 +190,4 @@ def _demand(snapshot: Snapshot, pods: Indices, market: Market, is_bound: bool) -
         offered = can_use[:, count:]
         offered &= market.weight == np.where(offered, market.weight, -1).max(axis=1, keepdims=True)
     can_use[group, slots] = True  # a pod may always stay where it is
-    return demand, can_use
-
-
-def _segments(can_use: Mask, worth: Floats) -> Indices:
-    """Tell machines apart by the largest groups of pods that can use them."""
-    segment = np.zeros(can_use.shape[1], np.int32)
-    for group in np.argsort(-worth, kind="stable")[: 4 * MOST_SEGMENTS]:
-        halves = segment * 2 + can_use[group]
-        numbers = np.cumsum(np.bincount(halves) > 0, dtype=np.int32) - 1
-        if numbers[-1] < MOST_SEGMENTS:
-            segment = numbers[halves]
-    return segment
+    return group.astype(np.int32), can_use

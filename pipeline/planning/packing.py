@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.planning.market import Market
-from pipeline.planning.worth import NO_POD, Floats, Worth, left_over
+from pipeline.planning.worth import NO_POD, Floats, Worth, waste
 from pipeline.scheduling.compiled import kernel, step
 from pipeline.scheduling.labels import Amounts, Indices
 from pipeline.scheduling.rules import (
@@ -28,8 +28,7 @@ from pipeline.scheduling.rules import (
 )
 
 NO_OFFER = -1
-TIGHTNESS = 0.05  # the pull towards the fullest node, against 1 for not stranding room
-STRANDING = 2.0  # on a new node, the weight of stranded room against the size of the next pod
+WASTE_WEIGHT = 2.0  # on a new node, the weight of wasted room against the size of the next pod
 OFFERS_TRIED = 12  # for each node bought
 
 
@@ -39,6 +38,18 @@ class Holes(NamedTuple):
     slots: Indices
     first: Indices  # by class: where in `slots` to start
     width: int  # how many slots that fit are compared
+    tolerance: float = np.inf  # the most room that a pod may put to waste, as a multiple of its own worth
+    as_scheduler: bool = False  # choose as kube-scheduler will, and not as would pack best
+
+
+@step
+def _fullness(world: World, board: Board, slot: int, pod_class: int) -> float:
+    """The scheduler's default scores for free room and for balance add up to the fuller of cpu and memory."""
+    least_free = 1.0
+    for resource in range(2):
+        left = board.free[slot, resource] - world.request[pod_class, resource]
+        least_free = min(least_free, left / max(1, world.room[board.row[slot], resource]))
+    return 1 - least_free
 
 
 @step
@@ -54,13 +65,17 @@ def _leaves_its_domain(world: World, board: Board, pod_class: int, home: int, sl
 @step
 def _best_hole(world: World, board: Board, worth: Worth, holes: Holes, pod_class: int, home: int) -> int:
     best, least, compared = NOWHERE, np.inf, 0
+    most_waste = holes.tolerance * worth.of_class[pod_class]
     has_rules = world.rule_start[pod_class] < world.rule_start[pod_class + 1]
     for index in range(holes.first[pod_class], len(holes.slots)):
         slot = holes.slots[index]
         if not has_room(world, board, pod_class, slot) or board.closures[slot]:
             continue
-        room, stranded = left_over(world, board, worth, slot, pod_class)
-        cost = stranded - left_over(world, board, worth, slot, NO_POD)[1] + TIGHTNESS * room
+        cost = waste(world, board, worth, slot, pod_class, NO_POD) - waste(world, board, worth, slot, NO_POD, NO_POD)
+        if cost > most_waste:
+            continue
+        if holes.as_scheduler:
+            cost = _fullness(world, board, slot, pod_class)
         if cost < least and has_rules:
             if broken_rule(world, board, pod_class, slot) != FITS:
                 continue
@@ -171,7 +186,7 @@ def _fill(world: World, board: Board, worth: Worth, slot: int, pods: Indices, ru
             if runs[run] + taken[run] == runs[run + 1] or not has_room(world, board, pod_class, slot):
                 first += run == first
                 continue
-            score = worth.of_class[pod_class] - STRANDING * left_over(world, board, worth, slot, pod_class)[1]
+            score = worth.of_class[pod_class] - WASTE_WEIGHT * waste(world, board, worth, slot, pod_class, NO_POD)
             if score > most and broken_rule(world, board, pod_class, slot) == FITS:
                 best, most = run, score
         if best < 0:

@@ -12,11 +12,14 @@ from pipeline.model.pods import Pod, Shape
 from pipeline.planning import guide, trials
 from pipeline.planning.holds import held_moves, is_waiting
 from pipeline.planning.lifecycle import retirements
+from pipeline.planning.polish import polish
 from pipeline.planning.snapshot import NONE, Snapshot
+from pipeline.planning.worth import CRUMB, Floats
 from pipeline.scheduling import rules
 
 ENGINE_VERSION = 1  # raise it with any change that could alter a decision
 LEAST_SHARE = 24  # leaving nodes; a shard with fewer would pack too poorly to be worth having
+REGRET_WEIGHT = 13
 PATIENCE: Millis = MINUTE  # how long a repack waits for its slower decisions before it goes on without them
 
 
@@ -45,6 +48,7 @@ def warm_up() -> None:
     common, holes, homes = (snapshot.world, snapshot.board, snapshot.worth), snapshot.holes(snapshot.board), NONE
     trials.sweep(*common, snapshot.market, holes.slots, NONE, snapshot.tenants, snapshot.starts, homes)
     trials.repack(*common, snapshot.market, holes, NONE, NONE, homes, True)
+    polish(*common, NONE, NONE, 0, 0.0)
     rules.objections(snapshot.world, snapshot.board, 0, NONE, 0)
 
 
@@ -62,9 +66,7 @@ def _shares(snapshot: Snapshot, solution: guide.Solution) -> tuple[Share, ...]:
     sizes = np.diff(snapshot.starts)
     is_candidate = ~np.isin(np.arange(len(sizes)), list(snapshot.exempt))
     doomed = np.flatnonzero(is_candidate & (solution.kept < 0.5) & (sizes > 0))
-    doomed = doomed[
-        np.argsort(-solution.regret[doomed] / np.maximum(1, snapshot.price[doomed]), kind="stable")
-    ].tolist()
+    doomed = doomed[np.argsort(-_urgency(snapshot, solution)[doomed], kind="stable")].tolist()
     doomed.sort(key=lambda slot: (not snapshot.acts_on(snapshot.pool_of[slot]), snapshot.pool_of[slot]))
     empty = Counter(snapshot.pool_of[slot] for slot in np.flatnonzero(is_candidate & (sizes == 0)).tolist())
     wanted = Counter(snapshot.pool_of[slot] for slot in doomed)
@@ -90,3 +92,12 @@ def _outlook(snapshot: Snapshot, solution: guide.Solution) -> tuple[PoolOutlook,
         cost, moved = int(snapshot.price[own].sum()), round(evictions[own].sum())
         outlook.append(PoolOutlook(pool, int(own.sum()), cost, floors[pool], targets[pool], moved))
     return tuple(outlook)
+
+
+def _urgency(snapshot: Snapshot, solution: guide.Solution) -> Floats:
+    """Large pods go while there is still room for them, and nodes that are nearly worth keeping wait until last."""
+    count, homes = len(snapshot.nodes), snapshot.layout.homes[snapshot.tenants]
+    size = snapshot.worth.of_class[snapshot.world.pod_class[snapshot.tenants]] / (snapshot.worth.crumb / CRUMB)
+    hardness = np.bincount(homes, size * size, count) / np.maximum(1e-9, np.bincount(homes, size, count))
+    urgency: Floats = hardness + REGRET_WEIGHT * solution.regret * 1e6 / np.maximum(1, snapshot.price)
+    return urgency

@@ -7,10 +7,13 @@ from pipeline.planning import trials
 from pipeline.planning.drafts import Trial
 from pipeline.planning.judging import Judgement, judge
 from pipeline.planning.market import NO_MARKET, Market
+from pipeline.planning.polish import polish
 from pipeline.planning.snapshot import Snapshot
 from pipeline.planning.worth import worth_at
 from pipeline.scheduling.labels import Mask
 
+TOLERANCE = 0.5  # a pod that would waste more of a node's room than this, for its size, is better off on a new node
+POLISH_STEPS, POLISH_HEAT = 2000, 0.09  # for each pod; and as a share of Worth.crumb
 LARGEST_GROUP = 6  # nodes that one decision replaces together
 
 
@@ -52,9 +55,12 @@ class Packer:
         self._worth = worth_at(snapshot.layout, opened.prices)
         is_own = np.zeros(len(snapshot.nodes), np.bool_)
         is_own[np.flatnonzero(lasting_nodes(snapshot, opened))[shard::count]] = True
-        self._holes = snapshot.holes(self._board, is_own)
+        # When acting, the scheduler places the pods, so a packing tighter than its own would only strand some.
+        as_scheduler = snapshot.settings.mode == "act"
+        self._holes = snapshot.holes(self._board, is_own)._replace(tolerance=TOLERANCE, as_scheduler=as_scheduler)
         self._budgets = dict(self._share.budgets)
-        self._drafts: list[Draft] = []
+        self._taken: list[Trial] = []
+        self._polished = 0
 
     def drafts(self) -> list[Draft]:
         snapshot = self._snapshot
@@ -64,13 +70,32 @@ class Packer:
             for slot in (slot for slot in slots if slot is not None and snapshot.pool_of[slot] == pool):
                 if self._budgets[pool] == 0:
                     break
-                if not self._take(self._try([slot], NO_MARKET)):
+                if not self._delete(slot):
                     needy.append(slot)
                 if needy and len(needy) >= min(LARGEST_GROUP, self._budgets[pool]):
                     self._replace(needy)
                     needy = []
             self._replace(needy)
-        return self._drafts
+        self._polish()
+        return [self._retargeted(trial).draft() for trial in self._taken]
+
+    def _delete(self, slot: int) -> bool:
+        return self._take(self._try([slot], NO_MARKET)) or (self._polish() and self._take(self._try([slot], NO_MARKET)))
+
+    def _polish(self) -> bool:
+        """Says whether there was anything new to polish."""
+        fresh = sum(len(trial.pods) for trial in self._taken[self._polished :])
+        if not fresh or self._holes.as_scheduler:
+            return False
+        self._polished = len(self._taken)
+        pods = np.concatenate([trial.pods[trial.targets >= 0] for trial in self._taken])
+        if len(pods):
+            steps, heat = POLISH_STEPS * fresh, POLISH_HEAT * self._worth.crumb
+            polish(self._snapshot.world, self._board, self._worth, pods, self._holes.slots, steps, heat)
+        return True
+
+    def _retargeted(self, trial: Trial) -> Trial:
+        return trial._replace(targets=np.where(trial.targets >= 0, self._board.where[trial.pods], trial.targets))
 
     def _replace(self, slots: list[int]) -> None:
         """Replace these nodes together if that pays, and otherwise each half of them."""
@@ -94,5 +119,5 @@ class Packer:
         if not trial.carry_out(snapshot, self._board, self._worth, no_holes)[0]:
             return False
         self._budgets[pool] -= len(trial.remove)
-        self._drafts.append(trial.draft())
+        self._taken.append(trial)
         return True

@@ -79,7 +79,7 @@ def sweep(
     Returns for each node the offer that the rest needs, if any does, and for each entry of `tenants` its target.
     `slots` is sorted by free cpu, so that the first fit is a tight one.
     """
-    holes = Holes(slots, np.full(len(world.request), -1, np.int32), 1)
+    holes = Holes(slots, np.full(len(world.request), -1, np.int32), 1, np.inf, False)
     offers, targets = np.full(len(nodes), NO_OFFER, np.int32), np.zeros(len(tenants), np.int32)
     need, failed = np.empty(len(worth.price), np.int64), np.empty(_segments(market), np.int32)
     opened = board.tally[OPENED]

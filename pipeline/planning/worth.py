@@ -17,8 +17,7 @@ Floats: TypeAlias = NDArray[np.float64]
 
 PRICE_UNITS = 1 << 30
 NO_POD = -1
-# A mix of pods can use this many times as much of a resource as pods of the average shape would.
-STRETCH = 1.6
+CRUMB = 0.28  # of a typical pod
 _COMMON = len(COMMON)
 
 
@@ -28,6 +27,7 @@ class Worth(NamedTuple):
     price: Floats  # by resource, for one unit
     typical: Floats  # by resource: the mean request of the movable pods that ask for it
     of_class: Floats
+    crumb: float  # free room worth this much is as likely to be lost as to be used
 
     def of(self, amounts: Amounts | Floats) -> Floats:
         total = np.zeros(len(amounts))
@@ -38,13 +38,6 @@ class Worth(NamedTuple):
     def hardest_first(self, world: World, pods: Indices) -> Indices:
         classes = world.pod_class[pods]
         return pods[np.lexsort((classes, -self.of_class[classes]))]
-
-    def usable(self, room: Amounts) -> Floats:
-        """The part of each row of free room that pods could fill, were they a fluid."""
-        pods = np.maximum(0, room[:, :_COMMON] / self.typical[:_COMMON]).min(axis=1, initial=np.inf, keepdims=True)
-        usable = np.maximum(0, room).astype(np.float64)
-        usable[:, :_COMMON] = np.minimum(usable[:, :_COMMON], STRETCH * pods * self.typical[:_COMMON])
-        return usable
 
 
 def rough_price(resource: str) -> int:
@@ -61,20 +54,31 @@ def worth_at(layout: Layout, prices: Mapping[str, int]) -> Worth:
     price = np.array([prices.get(name, rough_price(name)) / PRICE_UNITS for name in layout.resource_names])
     pods = np.bincount(layout.classes.of_pod[~layout.stays], minlength=len(request))[:, None]
     typical = np.maximum(1, (request * pods).sum(axis=0)) / np.maximum(1, ((request > 0) * pods).sum(axis=0))
-    worth = Worth(price, typical, np.zeros(0))
+    worth = Worth(price, typical, np.zeros(0), CRUMB * sum((price * typical)[:_COMMON].tolist()))
     return worth._replace(of_class=worth.of(request))
 
 
 @step
-def left_over(world: World, board: Board, worth: Worth, slot: int, pod_class: int) -> tuple[float, float]:
-    """The worth of a slot's free room once it takes one more pod or NO_POD, and of the part that is stranded."""
+def _free_after(world: World, board: Board, slot: int, resource: int, plus: int, minus: int) -> int:
+    free: int = board.free[slot, resource]
+    free -= 0 if plus == NO_POD else world.request[plus, resource]
+    free += 0 if minus == NO_POD else world.request[minus, resource]
+    return max(0, free)
+
+
+@step
+def waste(world: World, board: Board, worth: Worth, slot: int, plus: int, minus: int) -> float:
+    """The worth of a slot's free room that will likely never be used, with a pod of one class more and one less.
+
+    Room is lost by being lopsided against the typical pod, and by being too small for one.
+    """
     pods = np.inf
     for resource in range(_COMMON):
-        free = board.free[slot, resource] - (world.request[pod_class, resource] if pod_class != NO_POD else 0)
-        pods = min(pods, max(0, free) / worth.typical[resource])
-    total = stranded = 0.0
+        pods = min(pods, _free_after(world, board, slot, resource, plus, minus) / worth.typical[resource])
+    total, excess = 1e-9, 0.0
     for resource in range(len(worth.price)):
-        free = board.free[slot, resource] - (world.request[pod_class, resource] if pod_class != NO_POD else 0)
+        free = _free_after(world, board, slot, resource, plus, minus)
         total += worth.price[resource] * free
-        stranded += worth.price[resource] * max(0.0, free - STRETCH * pods * worth.typical[resource])
-    return total, stranded
+        excess += worth.price[resource] * max(0.0, free - pods * worth.typical[resource])
+    stranded = excess * excess / total
+    return float(stranded + (total - stranded) * worth.crumb / (total + worth.crumb))
