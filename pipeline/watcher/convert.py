@@ -89,4 +89,5 @@ def _unreadable(kind: Kind, whole: Any, error: Exception, source: str) -> Unread
     if found := _AT_PATH.fullmatch(problem):
         problem = f"{found[2]}: {found[1]}" if found[2] else found[1]
     key = kind.key(text("metadata", "namespace"), name)
-    return Unreadable(f"{kind.model}/{key}", f"{source}: {problem}" if source else problem, node)
+    subject = f"{kind.name} {key.replace(f'{kind.name}/', '')}" + (f" in {source}" if source else "")
+    return Unreadable(f"{kind.model}/{key}", f"{subject} cannot be read: {problem}", node)

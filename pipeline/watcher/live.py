@@ -179,7 +179,7 @@ class Watcher:
                 events += self._unmark("NodeClass")
         changes = self._mirror.put(read)
         if changes and isinstance(read, Unreadable):
-            log.warning("an object cannot be read", object=read.key, problem=read.message)
+            log.warning("an object cannot be read", problem=read.message)
         return [*events, *changes]
 
     def _unmark(self, model: str) -> list[Event]:

@@ -12,7 +12,7 @@ _HEADER_WITHIN = 50  # lines
 _BLANKS = frozenset({"", "-", "–", "—", "n/a", "na", "#n/a", "null", "nan"})  # noqa: RUF001
 _ORNAMENTS = re.compile(r"US\$|USD|\$|[\s'’]")  # noqa: RUF001
 _GROUPED = {mark: re.compile(rf"[1-9][0-9]{{0,2}}(\{mark}[0-9]{{3}})+") for mark in ".,"}
-_PLAIN = re.compile(r"\+?([0-9]{1,15}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE](-[0-9]{1,2}|\+?0?[0-9]))?")
+_PLAIN = re.compile(r"\+?([0-9]{1,15}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE](-[0-9]{1,2}|\+?0?[0-9]))?")
 _SHOWS_DECIMAL_MARK = re.compile(r"(?:0|[0-9]{4,}|)([.,])[0-9]+|[0-9.,]*([.,])(?:[0-9]{1,2}|[0-9]{4,})")
 
 
@@ -100,6 +100,6 @@ def read_number(cell: str, mark: str, whole: bool = False) -> Decimal:
     if not _PLAIN.fullmatch(text):
         raise SheetError(f"{cell[:40]!r} is not a number of zero or more")
     number = Decimal(text)
-    if whole and number % 1:
+    if whole and number != number.to_integral_value():
         raise SheetError(f"{cell[:40]!r} is not a whole number")
     return number

@@ -101,7 +101,7 @@ class _Unpacker:
         elif data.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
-                    if not entry.is_dir() and _is_wanted(entry.filename):
+                    if not entry.filename.endswith("/") and _is_wanted(entry.filename):
                         content = self._take(archive.open(entry))
                         yield from self._unpack(f"{name}/{entry.filename}", content, False, layers + 1)
         elif data[257:262] == b"ustar":

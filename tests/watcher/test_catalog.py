@@ -104,6 +104,7 @@ def test_what_is_written_reads_back_and_runs_no_formula(read):
         (f"{HEADER}\na,1,1024,cheap\n", "line 2, column on_demand_usd_per_hour: 'cheap' is not a number"),
         (f"{HEADER}\na,1,1024,-1\n", "'-1' is not a number of zero or more"),
         (f"{HEADER}\na,1,1024,0,5\n", "line 2: it has more cells"),
+        (f"{HEADER}\na,1,{'9' * 40},1\n", "column memory_mib: .* is not a number"),
         (f"{HEADER}\na,,1024,1\n", "line 2: vcpu is empty"),
         (f"{HEADER}\na,1,1024,1\na,1,1024,2\n", "line 3: a has another on-demand price"),
         (f"{HEADER}\na,1,1024,1\na,2,1024,1\n", "line 3: a is described otherwise on line 2"),

@@ -131,7 +131,7 @@ def test_a_null_is_an_absent_field():
 def test_an_unreadable_pod_names_its_field_and_its_node(spec, field):
     unreadable = read_pod(nodeName="n", **spec)
     assert (type(unreadable), unreadable.key, unreadable.node) == (Unreadable, "Pod/default/p", "n")
-    assert unreadable.message.startswith(field)
+    assert unreadable.message.startswith(f"Pod default/p cannot be read: {field}")
 
 
 def test_nothing_private_is_kept():

@@ -122,7 +122,7 @@ def test_a_bad_object_stops_only_itself(read):
     *good, bad = sorted(read(printed([*OBJECTS, pod("c", "n", cpu="1 core")])), key=lambda o: type(o) is Unreadable)
     assert good == EXPECTED
     assert bad.node == "n"
-    assert "dump: spec.containers[0].resources.requests.cpu: '1 core' is not a quantity" in bad.message
+    assert "dump cannot be read: spec.containers[0].resources.requests.cpu: '1 core' is not a quantity" in bad.message
 
 
 LAUGHS = "a0: &a0 {x: x}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60))
