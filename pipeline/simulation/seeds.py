@@ -12,7 +12,8 @@ from pipeline.simulation.run import Simulation
 
 class SeedError(StowageError):
     def __init__(self, seed: int, cause: Exception) -> None:
-        super().__init__(f"seed {seed}: {cause} (again: python -m benchmarks.seeds --first {seed} --count 1 --trace)")
+        what = cause if isinstance(cause, StowageError) else repr(cause)
+        super().__init__(f"seed {seed}: {what} (again: python -m benchmarks.seeds --first {seed} --count 1 --trace)")
 
 
 def simulation_of(seed: int) -> Simulation:
