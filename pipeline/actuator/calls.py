@@ -52,6 +52,9 @@ class Calls:
             self._collect(key, call)
         return call
 
+    def has_news(self) -> bool:
+        return any(call.future and call.future.done() for call in self._calls.values())
+
     def find(self, key: Key) -> Call[Any] | None:
         return self._calls.get(key)
 

@@ -14,6 +14,7 @@ from pipeline.model.nodes import Node
 from pipeline.model.outcomes import Outcome, Phase, Progress, Spared
 from pipeline.model.ports import Announcement, Cluster, Provider
 
+IDLE_TICK: Millis = 200  # how often timers are looked at while nothing else happens
 REPEAT_AFTER: Millis = 5 * SECOND  # an event that has not shown in the fold by then is said again
 
 
@@ -24,11 +25,18 @@ class Context:
         self.state = State()
         self.now: Millis = 0
         self.said: list[Outcome | Shortage] = []
+        self._seen = -1, -1
         self._said_at: dict[Hashable, Millis] = {}
         self._next_phase: dict[str, Progress] = {}
         self._sparing: dict[tuple[str, str], Spared] = {}
 
+    def is_unchanged(self, state: State, now: Millis) -> bool:
+        """Whether a tick would only repeat the last one."""
+        is_same = state is self.state and self._seen == (state.changes, state.ledger.last_round)
+        return is_same and now - self.now < IDLE_TICK and not self.calls.has_news()
+
     def begin(self, state: State, now: Millis) -> None:
+        self._seen = state.changes, state.ledger.last_round
         self.state, self.now, self.said = state, now, []
         flights = state.ledger.flights
         self.timers.advance(now)

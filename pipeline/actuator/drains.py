@@ -29,8 +29,12 @@ class Drains:
         self.evictions = Evictions(context)
         self._crowded_out: dict[str, Millis] = {}  # nodes given back for lack of room
 
-    def objection(self, decision: Decision, node: Node) -> str:
-        """Why a node may not be disrupted after all."""
+    def first_objection(self, flight: Flight) -> str:
+        objections = (self.objection(flight.decision, node) for node in self._context.leavers(flight).values())
+        return next(filter(None, objections), "")
+
+    def objection(self, decision: Decision, node: Node, live: list[Pod] | None = None) -> str:
+        """Why a node may not be disrupted after all, going by the fold or else by its `live` pods."""
         state = self._context.state
         if is_relentless(decision):
             return ""
@@ -39,7 +43,7 @@ class Drains:
         for unreadable in state.all(Unreadable).values():
             if unreadable.node == node.key:
                 return f"{unreadable.key} cannot be read"
-        for pod in self._context.view.pods_on(node.key):
+        for pod in self._context.view.pods_on(node.key) if live is None else live:
             if not is_live(pod):
                 continue
             if pin := pin_of(state, pod, self._context.now):
@@ -63,7 +67,7 @@ class Drains:
                 uids.add(pod.uid)  # its successor would come straight back
         return frozenset(uids)
 
-    def advance(self, flights: list[Flight], leaving: set[str], may_evict: bool) -> set[str]:
+    def advance(self, flights: list[Flight], leaving: set[str], may_evict: bool, alarm: str) -> set[str]:
         """Work on the nodes of these decisions, and return the ids of those whose nodes are all clear."""
         context = self._context
         unbound = self._mind_successors()
@@ -79,9 +83,9 @@ class Drains:
                         candidates += self._candidates(flight, node, halted=unbound.get(node.key, (False, ""))[0])
         holds = self.evictions.choose(candidates, leaving, may_evict)
         for flight, node, what in unclear:
-            self._mind_progress(flight, node, what, holds)
+            self._mind_progress(flight, node, alarm or what, holds)
         busy = {flight.decision.id for flight, node, _ in unclear if node.key in context.leavers(flight)}
-        return {f.decision.id for f in flights if f.decision.id not in busy and not self.evictions.is_busy(f)}
+        return {flight.decision.id for flight in flights} - busy - self.evictions.busy()
 
     def _mind_successors(self) -> dict[str, tuple[bool, str]]:
         """For each node whose evicted pods are not all bound again: whether the scheduler refuses one, and whose."""
@@ -169,7 +173,7 @@ class Drains:
         crowded = holds.no_room.get(node.key)
         if crowded:
             what = f"no other node has room for pod {crowded.key}"
-        cause = what if crowded else holds.reasons.get(node.key) or what
+        cause = what if crowded else holds.reasons.get(node.key) or self.evictions.last_refusal(pods) or what
         limit = patience.stall + max((pod.shape.grace_period for pod in pods if pod.terminating), default=0)
         if is_relentless(decision):
             if quiet > limit and context.timers.age("told", node.key, quiet // (10 * limit)) == 0:

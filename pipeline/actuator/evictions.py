@@ -64,12 +64,12 @@ class Evictions:
         self._turns: dict[str, Millis] = {}  # by gate
         self._resumed: set[str] = set()
 
-    def is_busy(self, flight: Flight) -> bool:
-        """Whether any of its evictions is under way or not yet stored."""
-        decision = flight.decision.id
-        return any(key[0] == decision for key in self._waves) or any(
-            evicted.decision == decision for evicted in self._evicted.values()
-        )
+    def busy(self) -> set[str]:
+        """The decisions with an eviction that is under way or not yet stored."""
+        return {decision for decision, _ in self._waves} | {evicted.decision for evicted in self._evicted.values()}
+
+    def last_refusal(self, pods: list[Pod]) -> str:
+        return next(filter(None, (self._setbacks[pod.uid].message for pod in pods if pod.uid in self._setbacks)), "")
 
     def follow(self, draining: set[tuple[str, str]]) -> None:
         """Carry out the waves that are stored, if their decision and node are still draining, and take the answers."""
@@ -83,7 +83,8 @@ class Evictions:
                 del self._evicted[uid]
         self._setbacks = {uid: s for uid, s in self._setbacks.items() if s.until + context.patience.stall > context.now}
         self._turns = {gate: at for gate, at in self._turns.items() if at + context.patience.stall > context.now}
-        self.gone = {order.pod.uid for wave in self._waves.values() for order in wave.orders}.union(
+        sending = {order.pod.uid for wave in self._waves.values() for order in wave.orders}
+        self.gone = sending.union(
             self._evicted,
             (uid for uid, setback in self._setbacks.items() if setback.is_unsure and setback.until > context.now),
             *(flight.evicted for flight in flights.values()),
@@ -91,7 +92,7 @@ class Evictions:
         self.successors.begin(self.gone)
         self._resumed &= flights.keys()
         for flight in flights.values():
-            self._resume(flight)
+            self._resume(flight, sending)
 
     def _follow(self, key: tuple[str, str], wave: Wave, may_start: bool) -> None:
         context, (decision, node) = self._context, key
@@ -134,14 +135,13 @@ class Evictions:
             message = f"Evicted pod {pod.key} {why}"
             cluster.announce(Announcement(kind, f"{namespace}/{name}", owner.uid, "PodEvicted", message))
 
-    def _resume(self, flight: Flight) -> None:
+    def _resume(self, flight: Flight, sending: set[str]) -> None:
         """Pick up the evictions that an earlier actuator made, or that got no answer, and were never recorded."""
         context, decision = self._context, flight.decision
         is_new = decision.id not in self._resumed
         self._resumed.add(decision.id)
         if not is_new and flight.evicting.keys() <= flight.evicted.keys():
             return
-        sending = {order.pod.uid for (of, _), wave in self._waves.items() if of == decision.id for order in wave.orders}
         for move in decision.moves:
             if move.uid not in flight.evicting or move.uid in sending:
                 continue
@@ -162,21 +162,20 @@ class Evictions:
         under_way = Counter(self.successors.gate_of(o.pod) for wave in self._waves.values() for o in wave.orders)
         free: list[tuple[Rank, Candidate]] = []
         chosen: list[tuple[Rank, Candidate]] = []
-        ranked = [(self._rank(candidate, room), candidate) for candidate in candidates]
+        ranked = [(Rank(each.for_launch, context.view.size_of(each.pod.shape)), each) for each in candidates]
         # Pods of a stored wave keep their turn, so that a successor of this actuator picks the same ones.
         ranked.sort(key=lambda e: (e[1].pod.uid not in e[1].flight.evicting, not e[0].for_launch))
         for rank, candidate in ranked:
             pod, is_forced = candidate.pod, candidate.flight.decision.forced or candidate.grace is not None
             setback = self._setbacks.get(pod.uid)
-            if setback and setback.message:
-                holds.reasons[pod.node] = setback.message
             is_resting = setback is not None and setback.until > context.now
             reason = "" if is_resting or is_forced else self.successors.take_turn(pod, under_way)
             if is_resting or reason:
-                holds.reasons[pod.node] = reason or holds.reasons.get(pod.node, "")
+                if reason:
+                    holds.reasons[pod.node] = reason
                 turned = self._turns.get(self.successors.gate_of(pod), 0)
                 holds.turned[pod.node] = max(turned, holds.turned.get(pod.node, 0))
-                if context.timers.age("candidate", pod.uid) < context.patience.turn:
+                if not setback and context.timers.age("candidate", pod.uid) < context.patience.turn:
                     awaited.append(rank)
             else:
                 context.timers.age("candidate", pod.uid)
@@ -196,12 +195,6 @@ class Evictions:
                     if context.now - departure.time < context.patience.turn:
                         awaited.append(departure.rank)
         return awaited
-
-    @staticmethod
-    def _rank(candidate: Candidate, room: Room) -> Rank:
-        usual = room.usual
-        shares = (amount / usual[name] for name, amount in candidate.pod.shape.requests if usual.get(name))
-        return Rank(candidate.for_launch, max(shares, default=0))
 
     def _with_room(
         self, free: list[tuple[Rank, Candidate]], awaited: list[Rank], room: Room, holds: Holds

@@ -1,6 +1,6 @@
 """Brings a decision's new nodes up, and clears away those that never come."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -32,18 +32,19 @@ class Standing:
 
     waiting: bool = False
     has_open_node: bool = False  # one is taking pods already
-    failures: dict[str, str] = field(default_factory=dict)  # by launch name
+    failure: str = ""
+    is_shortage: bool = False  # the failure is only that, which is routine
 
 
 class Launches:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._failures: dict[tuple[str, str], str] = {}  # by decision and launch
+        self._failures: dict[tuple[str, str], tuple[str, bool]] = {}  # by decision and launch
         self._refused: set[str] = set()  # decisions that failed at once, and for no shortage
 
     def forget_ended(self) -> None:
         flights = self._context.state.ledger.flights
-        self._failures = {key: message for key, message in self._failures.items() if key[0] in flights}
+        self._failures = {key: failure for key, failure in self._failures.items() if key[0] in flights}
         self._refused &= flights.keys()
 
     def node_of(self, flight: Flight, launch: str) -> Node | None:
@@ -63,7 +64,7 @@ class Launches:
             elif key not in self._failures:
                 standing.has_open_node = True
             if key in self._failures:
-                standing.failures[launch.name] = self._failures[key]
+                standing.failure, standing.is_shortage = self._failures[key]
         return standing
 
     def _bring_up(self, flight: Flight, launch: Launch) -> str:
@@ -95,10 +96,10 @@ class Launches:
 
     def _after(self, flight: Flight, launch: Launch, refusal: PermanentError | None, lacking: str) -> str:
         if isinstance(refusal, ShortageError):
-            self._fail(flight, launch, str(refusal), refusal.choices or launch.choices, self._context.patience.rest)
+            self._fail(flight, launch, str(refusal), refusal.choices or launch.choices, is_shortage=True)
         elif refusal:
             self._refused.add(flight.decision.id)
-            self._fail(flight, launch, str(refusal), launch.choices[:1], self._context.patience.rest)
+            self._fail(flight, launch, str(refusal), launch.choices[:1])
         return lacking
 
     def _give_up_in_time(self, flight: Flight, launch: Launch, lacking: str) -> None:
@@ -109,13 +110,22 @@ class Launches:
             real = flight.launched.get(launch.name)
             choices = (Choice(real.instance_type, real.zone, real.capacity_type, 0),) if real else launch.choices[:1]
             message = f"after {show_duration(context.now - flight.since)}, {lacking}"
-            self._fail(flight, launch, message, choices, patience.join + patience.rest)
+            self._fail(flight, launch, message, choices, longer=patience.join)
 
-    def _fail(self, flight: Flight, launch: Launch, message: str, resting: tuple[Choice, ...], rest: Millis) -> None:
-        self._failures[flight.decision.id, launch.name] = f"launch {launch.name} failed: {message}"
+    def _fail(
+        self,
+        flight: Flight,
+        launch: Launch,
+        message: str,
+        resting: tuple[Choice, ...],
+        is_shortage: bool = False,
+        longer: Millis = 0,
+    ) -> None:
+        self._failures[flight.decision.id, launch.name] = f"launch {launch.name} failed: {message}", is_shortage
+        until = self._context.now + self._context.patience.rest + longer
         for choice in resting:
             offering = f"{choice.instance_type}/{choice.zone}/{choice.capacity_type}"
-            self._context.say(Shortage(offering, self._context.now + rest, message))
+            self._context.say(Shortage(offering, until, message))
 
     def _lack(self, flight: Flight, launch: Launch, node: Node | None) -> str:
         state = self._context.state

@@ -48,7 +48,7 @@ class Actuator:
 
     def tick(self, state: State, now: Millis) -> list[Outcome | Shortage]:
         """Take every step that can be taken now, and return what must be stored. The fold must stand still."""
-        if state.settings.mode != "act":
+        if state.settings.mode != "act" or self._context.is_unchanged(state, now):
             return []
         context, evictions = self._context, self._drains.evictions
         context.begin(state, now)
@@ -76,7 +76,7 @@ class Actuator:
                 self._step(flight)
         if draining := [flight for flight in draining if not context.is_moving(flight)]:
             may_evict = is_marked and not alarm and not self._is_opening and not self._is_any_joining(flights)
-            clear = self._drains.advance(draining, set(leaving), may_evict)
+            clear = self._drains.advance(draining, set(leaving), may_evict, alarm)
             for flight in draining:
                 if flight.phase == "draining" and flight.decision.id in clear and not context.is_sparing(flight):
                     context.move(flight, "terminating")
@@ -166,12 +166,11 @@ class Actuator:
         for flight in waiting:
             decision, leavers = flight.decision, context.leavers(flight)
             wanted = Counter(node.pool for node in leavers.values())
-            objections = (self._drains.objection(decision, node) for node in leavers.values())
             if not decision.remove:
                 context.move(flight, "launching")
             elif not decision.forced and len(leavers) < len(decision.remove):
                 context.move(flight, "cancelled", "one of its nodes is gone, or is being deleted")
-            elif objection := next(filter(None, objections), ""):
+            elif objection := self._drains.first_objection(flight):
                 context.move(flight, "cancelled", objection)
             elif decision.forced or (not alarm and self._is_within_budgets(decision, spent + wanted, wanted, sizes)):
                 spent += wanted
@@ -209,29 +208,34 @@ class Actuator:
 
     def _taint(self, flight: Flight) -> None:
         context, decision = self._context, flight.decision
-        leavers = context.leavers(flight).values()
-        bare = [node.key for node in leavers if disrupted(decision.id) not in node.taints]
-        if objection := next(filter(None, (self._drains.objection(decision, node) for node in leavers)), ""):
+        leavers, objection = context.leavers(flight), self._drains.first_objection(flight)
+        bare = [name for name, node in leavers.items() if disrupted(decision.id) not in node.taints]
+        call = context.calls.find(("", "mark", bare[0])) if bare else None
+        is_ready = decision.forced or not bare
+        if decision.launch and not bare and not decision.forced:
+            call = context.calls.run((decision.id, "inspect", "nodes"), steps.inspect, context.cluster, list(leavers))
+            live = (self._drains.objection(decision, node, pods) for node, pods in call.value or ())
+            objection, is_ready = objection or next(filter(None, live), ""), call.value is not None
+        if objection:
             context.move(flight, "rolling-back", objection)
-        elif not bare or decision.forced:
+        elif is_ready:
             context.move(flight, "launching" if decision.launch else "draining")
         elif context.timers.age("tainting", decision.id) > context.patience.stall:
-            call = context.calls.find(("", "mark", bare[0]))
-            message = f"node {bare[0]} could not be tainted: {call.trouble if call else ''}".removesuffix(": ")
+            message = f"its nodes could not be tainted: {call.trouble if call else ''}".removesuffix(": ")
             context.move(flight, "rolling-back", message, fault=True)
 
     def _launch(self, flight: Flight) -> None:
         context, decision = self._context, flight.decision
-        standing, leavers = self._launches.advance(flight), context.leavers(flight).values()
-        failure = next(iter(standing.failures.values()), "")
+        standing = self._launches.advance(flight)
+        failure = standing.failure
         if decision.forced and decision.remove:
             if not standing.waiting or context.now >= decision.deadline - HEAD_START:
                 context.move(flight, "draining", failure)
         elif failure and (decision.remove or not standing.waiting):
             context.move(flight, "rolling-back", failure, fault=True)
-            if decision.remove:
+            if decision.remove and not standing.is_shortage:
                 self._breaker.replacement_failed(decision, failure)
-        elif objection := next(filter(None, (self._drains.objection(decision, node) for node in leavers)), ""):
+        elif objection := self._drains.first_objection(flight):
             context.move(flight, "rolling-back", objection, fault=True)
         elif standing.waiting:
             if decision.remove and standing.has_open_node:
@@ -288,7 +292,7 @@ class Actuator:
 
     def _roll_back(self, flight: Flight) -> None:
         is_clear = self._launches.clear_away(flight)
-        is_still = not self._drains.evictions.is_busy(flight)
+        is_still = flight.decision.id not in self._drains.evictions.busy()
         if is_clear and is_still and not self._is_any_tainted(flight, list(flight.decision.remove)):
             self._context.move(flight, "failed" if flight.fault else "cancelled", flight.message)
 

@@ -6,7 +6,6 @@ from pipeline.model.base import SECOND, Millis
 from pipeline.model.nodes import Node
 from pipeline.model.selectors import Taint
 
-OUR_TAINTS = (names.DISRUPTED, names.DRAINING_SOON, names.FILL_LAST)
 MOST_SOFT_CALLS = 48  # at once, so that hundreds of soft taints do not queue ahead of launches and evictions
 SHOW_WITHIN: Millis = 5 * SECOND  # a write that the watcher has not reported by then is made again
 
@@ -19,7 +18,7 @@ def disrupted(decision: str) -> Taint:
 
 
 def our_taints(node: Node) -> tuple[Taint, ...]:
-    return tuple(taint for taint in node.taints if taint.key in OUR_TAINTS)
+    return tuple(taint for taint in node.taints if taint.key in names.OUR_TAINTS)
 
 
 class Marks:

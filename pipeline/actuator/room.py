@@ -11,7 +11,6 @@ from itertools import chain
 
 from pipeline.actuator.view import View, is_live
 from pipeline.model import names
-from pipeline.model.base import Resources
 from pipeline.model.nodes import Node
 from pipeline.model.pods import Placement, Pod, Shape, Spread
 from pipeline.model.selectors import Selector, matches, tolerates
@@ -24,16 +23,6 @@ class Room:
         self._view, self._leaving, self._evicted = view, leaving, evicted
         self._nodes = view.state.all(Node)
         self._held: defaultdict[str, Counter[str]] = defaultdict(Counter)
-
-    @cached_property
-    def usual(self) -> Resources:
-        """The mean allocatable of the nodes that have each resource."""
-        totals: Counter[str] = Counter()
-        counts: Counter[str] = Counter()
-        for node in self._nodes.values():
-            totals.update(node.allocatable)
-            counts.update(resource for resource, amount in node.allocatable.items() if amount)
-        return {resource: totals[resource] // count for resource, count in counts.items()}
 
     @cached_property
     def _open(self) -> dict[str, Node]:

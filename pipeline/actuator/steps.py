@@ -21,6 +21,11 @@ class Answer(NamedTuple):
     message: str = ""
 
 
+def inspect(cluster: Cluster, nodes: list[str]) -> list[tuple[Node, list[Pod]]]:
+    """The nodes that a launch is to replace, as they are now."""
+    return [(node, cluster.pods_on(name)) for name in nodes if (node := cluster.node(name))]
+
+
 def evict(cluster: Cluster, decision: Decision, node: str, orders: list[Order]) -> dict[str, Answer]:
     """Evict one node's part of a wave, and answer for each pod by uid."""
     answers: dict[str, Answer] = {}

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from pipeline.actuator.marks import OUR_TAINTS
 from pipeline.model import names
 from pipeline.model.base import StowageError
 from pipeline.model.ports import Api, ApiError, Json, amend, create, fetch
@@ -47,9 +46,9 @@ def release(api: Api) -> tuple[int, int]:
 def with_taints(item: Json, ours: Sequence[Json] = ()) -> Json:
     """The patch that leaves a node with just these taints of ours. Empty if it has just those."""
     taints = item["spec"].get("taints") or []
-    if [taint for taint in taints if taint["key"] in OUR_TAINTS] == list(ours):
+    if [taint for taint in taints if taint["key"] in names.OUR_TAINTS] == list(ours):
         return {}
-    return {"spec": {"taints": [*(taint for taint in taints if taint["key"] not in OUR_TAINTS), *ours]}}
+    return {"spec": {"taints": [*(taint for taint in taints if taint["key"] not in names.OUR_TAINTS), *ours]}}
 
 
 def _without_marks(item: Json) -> Json:

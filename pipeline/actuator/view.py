@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from statistics import fmean
 from typing import TypeAlias, TypeVar
 
 from pipeline.cluster.state import State
@@ -37,6 +38,9 @@ class View:
         self._siblings: defaultdict[str, list[str]] = defaultdict(list)
         self._joined: dict[str, Node] = {}
         self._claims: dict[str, NodeClaim] = {}
+        self._usual: dict[str, float] = {}  # the mean allocatable of the nodes that have each resource
+        self._sizes: dict[Shape, float] = {}
+        self._node_count = 0
 
     def refresh(self, state: State) -> None:
         if state is self.state and state.changes == self._changes:
@@ -56,6 +60,8 @@ class View:
         nodes, claims = state.all(Node).values(), state.all(NodeClaim).values()
         self._joined = {key: node for node in nodes for key in (node.provider_id, node.marks.get(names.LAUNCH)) if key}
         self._claims = {claim.provider_id: claim for claim in claims if claim.provider_id}
+        if len(nodes) != self._node_count or len(self._sizes) > len(pods):
+            self._node_count, self._usual, self._sizes = len(nodes), {}, {}
 
     def _index(self, pod: Pod, sign: int) -> None:
         shape = pod.shape
@@ -78,6 +84,15 @@ class View:
 
     def used(self, node: str) -> Counter[str]:
         return self._used.get(node) or Counter()
+
+    def size_of(self, shape: Shape) -> float:
+        """The largest share that such a pod takes of any resource of a usual node."""
+        if shape not in self._sizes:
+            for resource in dict(shape.requests).keys() - self._usual.keys():
+                amounts = (node.allocatable.get(resource) for node in self.state.all(Node).values())
+                self._usual[resource] = fmean(list(filter(None, amounts)) or [1])
+            self._sizes[shape] = max((amount / self._usual[name] for name, amount in shape.requests), default=0)
+        return self._sizes[shape]
 
     def family_of(self, workload: str) -> str:
         """A Deployment's ReplicaSets are one family. Any other workload is its own."""

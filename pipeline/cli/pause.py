@@ -39,15 +39,16 @@ def resume(kubeconfig: str | None, context: str | None) -> None:
 @click.command()
 @cluster_options
 def release(kubeconfig: str | None, context: str | None) -> None:
-    """Clear every mark that Stowage left on the cluster: taints, annotations, finalizers and a pause.
+    """Clear every mark that Stowage left on the cluster: taints, annotations and finalizers.
 
-    Stop Stowage first, or it will carry on. No database is needed.
+    Stop or pause Stowage first, or it will carry on. No database is needed.
     """
     api = _connect(kubeconfig, context)
     nodes, claims = switch.release(api)
     click.echo(f"Nodes released: {nodes}\nNodeClaims released: {claims}")
-    if switch.resume(api):
-        click.echo("The pause is lifted.")
+    # Lifting it here would set a Stowage that is still running back to work.
+    if switch.reason_for_pause(api) is not None:
+        click.echo("The pause stays until `stowage resume`.")
 
 
 def _connect(kubeconfig: str | None, context: str | None) -> Api:

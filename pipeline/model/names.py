@@ -41,6 +41,7 @@ LABEL_ALIASES = {
 DISRUPTED = "stowage.sh/disrupted"  # NoSchedule, on a node that a decision is emptying
 DRAINING_SOON = "stowage.sh/draining-soon"  # PreferNoSchedule, on a node that a later round will empty
 FILL_LAST = "stowage.sh/fill-last"  # PreferNoSchedule, on a node whose room a later round needs
+OUR_TAINTS = (DISRUPTED, DRAINING_SOON, FILL_LAST)
 DECISION = "stowage.sh/decision"  # annotation and tag: the decision that tainted or launched this
 LAUNCH = "stowage.sh/launch"  # annotation and tag: the launch that this node or claim fulfils
 

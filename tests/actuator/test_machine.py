@@ -9,7 +9,7 @@ from pipeline.model.decisions import Steering
 from pipeline.model.events import Gone
 from pipeline.model.pods import DaemonSet, DisruptionBudget, Placement, Pod, PodTerm, Shape
 from pipeline.model.pools import NodePool
-from pipeline.model.ports import Instance, ShortageError
+from pipeline.model.ports import ApiError, Instance, PermanentError, ShortageError
 from pipeline.model.selectors import Requirement, Taint
 from pipeline.model.volumes import Volume
 from tests.actuator.bench import LAUNCH, Bench, machine
@@ -168,15 +168,32 @@ def test_taking_the_opt_in_away_gives_the_pool_back():
     assert "not opted in" in bench.ends()["d1"][1] and not bench.taints()
 
 
-def test_short_offerings_rest_and_repeated_failures_trip_the_breaker():
+@pytest.mark.parametrize(
+    ("refusal", "resting", "trips"),
+    [(ShortageError("none left", LAUNCH.choices[1:]), "c/a/spot", False), (PermanentError("no AMI"), "m/a/spot", True)],
+)
+def test_a_failed_offering_rests_and_failures_other_than_shortages_trip_the_breaker(refusal, resting, trips):
     bench = Bench("a")
-    bench.refusal = ShortageError("none left", LAUNCH.choices[1:])
+    bench.refusal = refusal
     for _ in range(5):
         assert not bench.is_paused()
         bench.decide("a", launch=(LAUNCH,))
-        bench.run(3)
-    assert list(bench.state.all(Shortage)) == ["c/a/spot"] and not bench.taints()
-    assert "replacements have failed 5 times" in bench.state.all(Pause)["pause"].reason
+        bench.run(40, step=SECOND)
+    assert [phase for phase, _ in bench.ends().values()] == ["failed"] * 5
+    assert list(bench.state.all(Shortage)) == [resting] and not bench.taints()
+    assert bench.is_paused() == trips
+
+
+def test_an_eviction_that_keeps_failing_is_given_as_the_cause():
+    def evict(pod):
+        raise ApiError(500, "this pod has more than one PodDisruptionBudget")
+
+    bench = Bench("a", "spare")
+    bench.workload("web", ["a"])
+    bench.evict = evict
+    bench.decide("a")
+    bench.run(140)
+    assert "more than one PodDisruptionBudget" in bench.ends()["d1"][1] and not bench.taints()
 
 
 def test_successors_that_never_become_ready_hold_all_disruption_and_then_trip_the_breaker():
