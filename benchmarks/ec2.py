@@ -43,13 +43,16 @@ def spot_notice(pods, boot_seconds, folder):
             wait_until(lambda: len(homes(cluster)) == pods, "the pods to run", 300)
             time.sleep(10)  # until the launch's decision has ended
             old, machines.boot_seconds = homes(cluster)[0], boot_seconds
-            before, start = len(account.instances()), time.monotonic()
+            if len(account.instances()) != 1:
+                raise SystemExit("the pods were meant to share one node")
+            start = time.monotonic()
             account.interrupt(old)
             seconds = {}
             for step, is_done in {
-                "replacement_launched": lambda: len(account.instances(["running", "terminated"])) > before,
+                "replacement_launched": lambda: any(each["InstanceId"] != old for each in account.instances()),
+                "replacement_joined": lambda: any(each["metadata"]["name"] != old for each in cluster.list("Node")),
                 "pods_running_elsewhere": lambda: sum(home != old for home in homes(cluster)) == pods,
-                "instance_terminated": lambda: account.instances(["terminated"]),
+                "instance_terminated": lambda: all(each["InstanceId"] != old for each in account.instances()),
             }.items():
                 wait_until(is_done, step, 300, interval=0.1)
                 seconds[step] = round(time.monotonic() - start, 1)

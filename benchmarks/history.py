@@ -142,13 +142,16 @@ def fill(connection, moves, days):
             "node": named("node-", "n % 5000", "node-d", 7), "round": "n", "pool": pool, "action": "'keep'",
             "reason": "'Budget'", "message": text, "blocker": "'PodDisruptionBudget ' || (n % 300)", "saving": "50000",
         }),
-        (tables.unplaced, nodes, 50, {"key": "'shop/pod-' || n", "namespace": "'shop'", "pod": "'pod-' || n", "message": text}),
+        (tables.unplaced, nodes, 50, {
+            "key": "'shop/pod-' || n", "namespace": "'shop'", "pod": "'pod-' || n", "message": text,
+        }),
     ):
         until = f"CASE WHEN n < {rows - standing} THEN {{}} END"
         insert(table, rows, since=now, until=lambda time, until=until: until.format(time("n + 1")), **columns)
     insert(
-        tables.costs, days * 24 * 60 * 5, since=lambda time: time("n / 5 * 5"), until=lambda time: time("n / 5 * 5 + 5"),
-        pool=pool, nodes="1000", cost="200000000 + n % 997 * 10000", floor="150000000", target="160000000", evictions="9",
+        tables.costs, days * 24 * 60 * 5, since=lambda time: time("n / 5 * 5"), pool=pool, nodes="1000", evictions="9",
+        until=lambda time: time("n / 5 * 5 + 5"), cost="200000000 + n % 997 * 10000", floor="150000000",
+        target="160000000",
     )
     # fmt: on
     connection.execute(tables.cursor.insert(), {"id": 1, "mark": 1, "time": END})

@@ -22,14 +22,14 @@ _BAR = 30
 
 
 @click.command()
-@option("--nodes", type=click.IntRange(10, 5000), default=60, help="The cluster's size.")
+@option("--nodes", type=click.IntRange(10, 5000), default=40, help="The cluster's size.")
 @option("--seed", default=1, help="Each seed gives another cluster.")
 def demo(nodes: int, seed: int) -> None:
     """Repack a built-in cluster against a simulated cloud, in virtual time. It needs no cluster and no credentials."""
     compile_kernels()
     objects = generate("demo", nodes, seed).objects()
     plan = make_plan([*objects, Settings()], NOW)
-    simulation = Simulation(objects, NOW, Settings(mode="act"), seed)
+    simulation = Simulation(objects, NOW, Settings(mode="act"), seed, round_interval=10 * SECOND)
     world, cloud = simulation.world, simulation.cloud
     before, waiting = cloud.cost(), list(world.pods_on[""].values())
     pods = sum(map(is_tenant, world.all(Pod).values()))

@@ -48,7 +48,7 @@ PROFILES = {
         (0.15, 0.7), _USUAL_RULES | {"host-spread": 1}, types=15, cores=(4, 8), stateful=0.15, awkward=True
     ),
     "small": Profile((0.3, 0.9), {"free": 4, "apart": 1}, types=30, cores=(4, 8)),
-    "demo": Profile((0.3, 0.85), stateful=0.05, special=True),
+    "demo": Profile((0.3, 0.85), types=15, stateful=0.05, special=True),
 }
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 import sqlalchemy as sa
 
 from pipeline.model.base import SECOND
-from pipeline.model.events import AnyObject, UndecodableRecordError, decode_record
+from pipeline.model.events import AnyObject, Record, UndecodableRecordError, decode_record
 from pipeline.store import positions, resources
 from pipeline.store.database import Database, insert
 from pipeline.store.positions import MATERIALIZER, Position
@@ -19,6 +19,7 @@ from pipeline.store.tables import set_aside
 
 # For a partition and an offset: where the fold stands once it has reached that offset, and the partition's objects.
 Refill = Callable[[int, int], tuple[Position, Sequence[AnyObject]]]
+_Read = tuple[int, bytes | None, Record | str]  # an offset, its data, and the record or why there is none
 _KEPT_BYTES = 1 << 20  # of a record that is set aside
 
 
@@ -35,16 +36,16 @@ class Materializer:
 
     def write(self, batch: Iterable[tuple[int, int, bytes | None]]) -> None:
         """Takes a partition, offset and data for each record. No data: all up to that offset is gone."""
-        records: dict[int, list[tuple[int, bytes | None]]] = defaultdict(list)
+        records: dict[int, list[_Read]] = defaultdict(list)
         for part, offset, data in batch:
-            records[part].append((offset, data))
+            records[part].append(_read(offset, data))
         while records:
             holes = self._write_up_to_holes(records)
             for part, offset in holes.items():
                 self._fill(part, offset)
             records = {part: records[part] for part in holes}
 
-    def _write_up_to_holes(self, records: dict[int, list[tuple[int, bytes | None]]]) -> dict[int, int]:
+    def _write_up_to_holes(self, records: dict[int, list[_Read]]) -> dict[int, int]:
         holes, changes = {}, resources.Changes()
         with self._database.begin() as connection:
             reached = positions.lock(connection, MATERIALIZER, self._identity, records)
@@ -52,19 +53,16 @@ class Materializer:
                 if part not in reached:
                     resources.clear(connection, part)
                 expected, epochs = reached.get(part) or Position(0, {})
-                for offset, data in run:
+                for offset, data, record in run:
                     if offset < expected:
                         continue
                     if offset > expected or data is None:
                         holes[part] = offset + (data is None)
                         break
                     expected += 1
-                    try:
-                        record = decode_record(data)
-                    except UndecodableRecordError as error:
-                        _set_aside(connection, part, offset, data, str(error))
-                        continue
-                    if record.epoch >= epochs.get(record.writer, 0):
+                    if isinstance(record, str):
+                        _set_aside(connection, part, offset, data, record)
+                    elif record.epoch >= epochs.get(record.writer, 0):
                         epochs[record.writer] = record.epoch
                         changes.add(part, record.events)
                 reached[part] = Position(expected, epochs)
@@ -82,6 +80,13 @@ class Materializer:
                 resources.clear(connection, part)
                 changes.write(connection)
                 positions.write(connection, MATERIALIZER, self._identity, {part: position})
+
+
+def _read(offset: int, data: bytes | None) -> _Read:
+    try:
+        return offset, data, decode_record(data or b"")
+    except UndecodableRecordError as error:
+        return offset, data, str(error)
 
 
 def _set_aside(connection: sa.Connection, part: int, offset: int, data: bytes, error: str) -> None:

@@ -17,6 +17,7 @@ from pipeline.store.tables import current_nodes, current_objects, current_pods
 
 Row = tuple[Any, ...]  # in the order of its table's columns, which begin with the primary key
 _TABLES = {"Pod": current_pods, "Node": current_nodes}
+_ROWS_PER_STATEMENT = 4000  # the server takes a long silence in a transaction for a frozen process
 _LARGEST = 2**63 - 1
 
 
@@ -73,17 +74,19 @@ def _execute(connection: sa.Connection, sql: str, columns: Iterable[sa.Column[An
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql(sql.format(rows=f"VALUES ({', '.join('?' * len(rows[0]))})"), list(rows))
         return
-    # One binary array for each column is several times quicker than a statement for each row.
-    arrays = ", ".join(f"%b::{column.type.compile(connection.dialect)}[]" for column in columns)
-    values = tuple(map(_storable, zip(*rows, strict=True)))
-    connection.exec_driver_sql(sql.format(rows=f"SELECT * FROM unnest({arrays})"), values)
+    # One JSON array for each column: several times quicker than a statement for each row, or the driver's arrays.
+    casts = ", ".join(f'"{column.name}"::{column.type.compile(connection.dialect)}' for column in columns)
+    arrays = ", ".join("json_array_elements_text(%s::json)" for _ in columns)
+    sql = sql.format(rows=f"SELECT {casts} FROM ROWS FROM ({arrays}) AS given ({_listed(columns)})")
+    for first in range(0, len(rows), _ROWS_PER_STATEMENT):
+        connection.exec_driver_sql(sql, tuple(map(_array, zip(*rows[first : first + _ROWS_PER_STATEMENT], strict=True))))
 
 
-def _storable(column: Row) -> list[Any]:
-    """PostgreSQL refuses a NUL in text, and one object must not stop the rest."""
+def _array(column: Row) -> str:
+    # PostgreSQL refuses a NUL in text, and one object must not stop the rest.
     if isinstance(column[0], str) and "\0" in "".join(column):
-        return [text.replace("\0", "\ufffd") for text in column]
-    return list(column)
+        column = tuple(text.replace("\0", "\ufffd") for text in column)
+    return msgspec.json.encode(column).decode()
 
 
 def _listed(columns: Iterable[sa.Column[Any]]) -> str:

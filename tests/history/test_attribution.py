@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from pipeline.model import names
 from pipeline.model.base import HOUR, MINUTE
-from pipeline.model.decisions import Decision, Move, Unplaced
+from pipeline.model.decisions import Decision, Move, RoundOpened, Unplaced
 from pipeline.model.nodes import Condition
 from pipeline.model.outcomes import Evicted, Evicting, Progress, Terminated
 from pipeline.model.pools import NodeOverlay
@@ -109,6 +109,18 @@ def test_a_successor_is_new_and_of_the_same_workload_or_name(history_of):
     )
     rows = history_of(script)("SELECT pod, successor FROM pod_moves ORDER BY pod")
     assert rows == [("db-0", None), ("db-1", "db-1"), ("web-1", None)]
+
+
+def test_a_successor_is_found_though_the_watcher_was_away_when_it_came(history_of):
+    script = Script(A, B, WEB)
+    script.round(REMOVAL)
+    script.report(Progress("d", "draining"), Evicting("d", (WEB.uid,), script.now))
+    created, script.now = script.now, at("02:05")
+    script.watch(pod("shop/web-2", WEB.shape.owner, "b", created=created))
+    script.write("arbiter", RoundOpened(2, script.now, 0))
+    script.now += MINUTE
+    script.watch(*gone(WEB))
+    assert history_of(script)("SELECT actor, successor FROM pod_moves") == [("stowage", "web-2")]
 
 
 def test_a_node_is_ours_even_if_it_is_seen_gone_before_we_say_so(history_of):

@@ -29,14 +29,14 @@ def wait_for_processors(count, cluster, kafka):
             workers.setdefault(report.proposal.round, set()).add(report.worker)
         return count in map(len, workers.values())
 
-    def has_topics():
+    def has_started():
         try:
-            with open_log("", kafka):
-                return True
+            with open_log("", kafka) as log:
+                return log.checkpoints()
         except StowageError:
             return False
 
-    wait_until(has_topics, "the topics", PATIENCE_SECONDS, interval=0.5)
+    wait_until(has_started, "the first checkpoint", PATIENCE_SECONDS, interval=0.5)
     with open_log("", kafka) as log, closing(log.inbox()) as inbox:
         wait_until(is_shared, f"a round by {count} processors", PATIENCE_SECONDS, interval=0.3)
 

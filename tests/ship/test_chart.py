@@ -2,11 +2,13 @@
 
 import base64
 import json
+import re
 import subprocess
 
 import pytest
 
 from tests.faults.repack import CATALOG, Repack
+from tests.ship.flags import options
 from tests.ship.running import ROOT, fetch, start_container
 from tests.stack import binary, run_stowage, wait_until
 from tests.stack.manifests import node, node_class, node_pool
@@ -14,7 +16,6 @@ from tests.stack.manifests import node, node_class, node_pool
 CHART = ROOT / "infra/helm/stowage"
 NAMESPACE = "stowage"
 STREAMING = {"mode": "streaming", "streaming": {"kafka": "kafka:9092", "secret": "servers"}}
-MONITORING = {"metrics": {"podMonitor": True, "alerts": True, "dashboard": True}}
 
 
 @pytest.fixture
@@ -79,10 +80,14 @@ def verbs(cluster, account):
     return allowed
 
 
-@pytest.mark.parametrize("values", [{}, STREAMING | MONITORING | {"act": True, "provider": "ec2"}])
-def test_lint(helm, values):
-    done = helm("lint", "--strict", CHART, **values)
-    assert done.returncode == 0, done.stdout
+@pytest.mark.parametrize(
+    "values", [CHART / "values.yaml", *sorted(ROOT.glob("examples/values-*"))], ids=lambda path: path.name
+)
+def test_it_lints_and_sets_only_variables_that_run_reads(helm, values):
+    linted = helm("lint", "--strict", CHART, "--values", values)
+    assert linted.returncode == 0, linted.stdout
+    variables = set(re.findall(r"STOWAGE_\w+", helm("template", CHART, "--values", values).stdout))
+    assert {"STOWAGE_ACT"} < variables <= {option.envvar for command, option in options() if command == "run"}
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class Chronicle:
     def observe(self, item: Entry | RoundOpened) -> Iterator[tuple[Position, Changes]]:
         if isinstance(item, RoundOpened):
             records, self._records = self._records, [[] for _ in self.offsets]
-            self._interval = Interval(self._mirror, (record for one in records for record in one), self._state)
+            self._interval = Interval(self._mirror, records, self._state)
             self.offsets = self._state.offsets
             self._mark = sum(self.offsets)
             if Position(self._mark, item.time).is_after(self.position):

@@ -16,7 +16,6 @@ from pipeline.store.history.removals import Life
 
 PATIENCE: Millis = HOUR  # for a successor
 LINGER: Millis = 2 * MINUTE  # the watcher and the actuator both report our own evictions, in either order
-REORDERING: Millis = 2 * SECOND  # between the records of two partitions
 CLOCK_SKEW: Millis = 30 * SECOND  # between the API server's times and the log's
 # By the reason on a pod's DisruptionTarget condition: those that say who, whatever is happening to the node.
 DISRUPTORS = {"PreemptionByScheduler": "scheduler", "TerminationByKubelet": "kubelet"}
@@ -39,6 +38,7 @@ class Eviction(msgspec.Struct):
     actual_node: str | None = None
     successor: str | None = None
     landed_at: Millis | None = None
+    earliest: Millis = 0  # that it can have happened
     has_left: bool = False  # the watcher has seen it go
 
     @property
@@ -57,20 +57,20 @@ class Arrival(msgspec.Struct):
 
 class Moves(msgspec.Struct):
     evictions: dict[str, Eviction] = {}  # by uid
-    arrivals: list[Arrival] = []  # of the last moments before the barrier, which no eviction has claimed
+    arrivals: list[Arrival] = []  # unclaimed, and so recent that the eviction before one may not have been heard yet
 
     def advance(
         self, interval: Interval, followed: dict[str, Followed], leaving: dict[str, Life], changes: Changes
     ) -> None:
         changed: dict[str, Eviction] = {}
         ours = {uid: one for _, one in sorted(followed.items()) for uid in one.evicting | one.evicted}
-        for time, pod in interval.left:
+        for time, earliest, pod in interval.left:
             life = leaving.get(pod.node)
             if pod.uid in self.evictions:
                 self.evictions[pod.uid].has_left = True
             elif pod.disruption or (pod.phase != "Finished" and (life or pod.uid in ours)):
                 eviction = _eviction(interval, pod.key, pod.uid, pod.shape, pod.node, time, life)
-                eviction.has_left = True
+                eviction.earliest, eviction.has_left = earliest, True
                 eviction.actor, eviction.cause, eviction.decision = _blame(pod, life)
                 one = ours.get(pod.uid)
                 if one and one.outcome not in ("failed", "cancelled") and pod.disruption not in DISRUPTORS:
@@ -81,6 +81,7 @@ class Moves(msgspec.Struct):
                 if outcome.uid not in self.evictions:
                     shape = _shape_of(interval, outcome, one)
                     new = _eviction(interval, outcome.pod, outcome.uid, shape, outcome.node, time, None)
+                    new.earliest = min(time, interval.synced_before or time)
                     self.evictions[outcome.uid] = new
                 changed[outcome.uid] = self.evictions[outcome.uid]
                 _credit(changed[outcome.uid], one)
@@ -102,8 +103,11 @@ class Moves(msgspec.Struct):
             if eviction.landed_at is None:
                 waiting[eviction.namespace, eviction.workload_kind, eviction.workload].append(eviction)
         arrivals = list(self.arrivals)
-        for time, pod in interval.bound:
-            if waiting or _is_fresh(time, pod.created, now):
+        fresh = {arrival.uid for arrival in arrivals}
+        for time, earliest, pod in interval.bound:
+            if pod.created + CLOCK_SKEW >= earliest and time >= interval.synced:
+                fresh.add(pod.uid)
+            if waiting or pod.uid in fresh:
                 workload = (pod.shape.namespace, *interval.workload_of(pod.shape))
                 arrivals.append(Arrival(time, workload, pod.key.partition("/")[2], pod.uid, pod.node, pod.created))
         landed = []
@@ -121,12 +125,12 @@ class Moves(msgspec.Struct):
                 else:
                     unclaimed.append(arrival)
             arrivals = unclaimed
-        self.arrivals = [arrival for arrival in arrivals if _is_fresh(arrival.time, arrival.created, now)]
+        self.arrivals = [
+            arrival
+            for arrival in arrivals
+            if arrival.uid in fresh and arrival.time >= max(interval.synced, now - LINGER)
+        ]
         return landed
-
-
-def _is_fresh(bound: Millis, created: Millis, now: Millis) -> bool:
-    return bound + REORDERING >= now and created + CLOCK_SKEW >= bound
 
 
 def _succeeds(arrival: Arrival, eviction: Eviction) -> bool:
@@ -134,8 +138,8 @@ def _succeeds(arrival: Arrival, eviction: Eviction) -> bool:
     return (
         arrival.uid != eviction.uid
         and (arrival.pod == eviction.pod or not keeps_its_name)
-        and arrival.time + REORDERING >= eviction.evicted_at
-        and not 0 < arrival.created < eviction.evicted_at - CLOCK_SKEW
+        and arrival.time >= eviction.earliest
+        and not 0 < arrival.created < eviction.earliest - CLOCK_SKEW
     )
 
 
