@@ -27,11 +27,21 @@ from pipeline.watcher.files import read_paths
 @click.option("--seed", default=1)
 @click.option("--quiet", default=3, help="End after this many virtual minutes without a change.")
 @click.option("--limit", default=120, help="Fail after this many virtual minutes.")
-@click.option("--interval", default=2, help="The least virtual seconds between full rounds. Rounds take most of the time.")
+@click.option(
+    "--interval", default=2, help="The least virtual seconds between full rounds. Rounds take most of the time."
+)
 @click.option("--trace", is_flag=True, help="Print every decision and outcome to stderr.")
 @click.option("--audit", is_flag=True, help="Also check the state at rest, and decide again from the log.")
 def main(
-    path: str, catalog: Path | None, nodes: int, seed: int, quiet: int, limit: int, trace: bool, audit: bool, interval: int
+    path: str,
+    catalog: Path | None,
+    nodes: int,
+    seed: int,
+    quiet: int,
+    limit: int,
+    trace: bool,
+    audit: bool,
+    interval: int,
 ) -> None:
     if path in PROFILES:
         objects = generate(path, nodes, seed).objects()

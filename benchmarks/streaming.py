@@ -16,7 +16,6 @@ from pathlib import Path
 
 import psutil
 import urllib3
-from pipeline.planning.rounds import warm_up
 
 from pipeline.log.base import pack
 from pipeline.log.settings import KafkaSettings
@@ -24,6 +23,7 @@ from pipeline.model.base import SECOND
 from pipeline.model.decisions import CONSOLIDATION, RoundClosed
 from pipeline.model.events import FORMAT_VERSION, Record
 from pipeline.model.pods import Pod
+from pipeline.planning.rounds import warm_up
 from pipeline.services.transport import open_log
 from pipeline.simulation.generator import generate
 from pipeline.store import positions

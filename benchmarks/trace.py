@@ -97,7 +97,9 @@ def main(trace: Path, catalog: Path, day: float, hours: float, consolidate_after
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # the default would write to stdout
     warm_up()
     began, floor = time.perf_counter(), Floor(types)
-    simulation = Simulation([pool, Catalog(offered.key, types, offered.label_keys)], NOW, Settings(mode="act"), round_interval=MINUTE)
+    simulation = Simulation(
+        [pool, Catalog(offered.key, types, offered.label_keys)], NOW, Settings(mode="act"), round_interval=MINUTE
+    )
     schedule(simulation, rows, start, end)
 
     totals, rates, last = Counter(), {}, 0  # each rate holds until the next step

@@ -125,7 +125,7 @@ def pour(world: World, board: Board, pods: Indices, slot: int) -> bool:
 
 @step
 def _holds(world: World, row: int, amounts: Amounts) -> bool:
-    for resource in range(len(amounts)):  # noqa: SIM110
+    for resource in range(len(amounts)):
         if amounts[resource] > world.room[row, resource] and amounts[resource] > 0:
             return False
     return True

@@ -79,7 +79,9 @@ def _execute(connection: sa.Connection, sql: str, columns: Iterable[sa.Column[An
     arrays = ", ".join("json_array_elements_text(%s::json)" for _ in columns)
     sql = sql.format(rows=f"SELECT {casts} FROM ROWS FROM ({arrays}) AS given ({_listed(columns)})")
     for first in range(0, len(rows), _ROWS_PER_STATEMENT):
-        connection.exec_driver_sql(sql, tuple(map(_array, zip(*rows[first : first + _ROWS_PER_STATEMENT], strict=True))))
+        connection.exec_driver_sql(
+            sql, tuple(map(_array, zip(*rows[first : first + _ROWS_PER_STATEMENT], strict=True)))
+        )
 
 
 def _array(column: Row) -> str:

@@ -7,10 +7,6 @@ import pytest
 import urllib3
 from click.testing import CliRunner
 from kafka import TopicPartition
-from pipeline.planning.arbiter import arbitrate
-from pipeline.planning.rounds import warm_up
-from pipeline.planning.shard import evaluate_shard
-from pipeline.planning.snapshot import Snapshot
 
 from pipeline.cli.main import main
 from pipeline.cluster.alignment import Aligner
@@ -20,6 +16,10 @@ from pipeline.log.embedded import EmbeddedLog
 from pipeline.model.decisions import RoundClosed, RoundOpened
 from pipeline.model.events import Listing
 from pipeline.model.pods import Pod
+from pipeline.planning.arbiter import arbitrate
+from pipeline.planning.rounds import warm_up
+from pipeline.planning.shard import evaluate_shard
+from pipeline.planning.snapshot import Snapshot
 from pipeline.services.transport import open_log
 from pipeline.simulation.generator import generate
 from pipeline.store.database import Database, DatabaseError
