@@ -45,7 +45,7 @@ def main(mode, nodes, minutes, rate, seed):
             if (elapsed := time.monotonic() - start) >= seconds * (len(samples) + 1) / 30:
                 samples.append({"seconds": round(elapsed), **sample(site)})
                 print(samples[-1], file=sys.stderr)
-        ((rounds,),), ((decisions,),) = (site.sql(f"SELECT count(*) FROM {view}") for view in ("rounds", "decisions"))
+        rounds, decisions = (site.sql(f"SELECT count(*) FROM {view}")[0][0] for view in ("rounds", "decision_history"))
         summary = {"mode": mode, "nodes": nodes, "minutes": minutes, "rounds": rounds, "decisions": decisions}
         summary |= {"processes_that_exited": site.exits, "last_third_over_middle_third": growth(samples)}
         print(json.dumps(summary | {"samples": samples}, indent=2))

@@ -62,7 +62,8 @@ def test_the_image_runs_the_demo_and_a_plan_without_compiling(installed, source,
 
 def test_the_wheel_has_the_migrations(installed, tmp_path):
     run(installed / "bin/kubectl-stowage", "migrate", cwd=tmp_path)
-    assert "0" in run(installed / "bin/stowage", "sql", "SELECT count(*) FROM decisions", cwd=tmp_path).stdout
+    query = ("sql", "SELECT count(*) AS decisions FROM decision_history", "-o", "json")
+    assert json.loads(run(installed / "bin/stowage", *query, cwd=tmp_path).stdout) == [{"decisions": 0}]
 
 
 def test_a_git_url_installs_the_same_files_as_the_wheel(installed, source, tmp_path):

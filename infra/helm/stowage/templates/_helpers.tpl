@@ -40,7 +40,7 @@ nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | 
 tolerations: {{ toJson .Values.tolerations }}
 priorityClassName: {{ quote .Values.priorityClassName }}
 imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-# A Service named stowage-kafka would otherwise set STOWAGE_KAFKA_* variables.
+# A Service named stowage-kafka would otherwise set variables that look like Stowage's own.
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

@@ -71,7 +71,7 @@ kube-system:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, patch]}
 kube-system:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [stowage-pause], verbs: [delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [stowage-pause], verbs: [get]}
 {{- end -}}
 
 {{/* A role's rules, bound to an account. Takes root, role, account and annotations. */}}
