@@ -7,22 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 import msgspec
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import KafkaError, OffsetOutOfRangeError
 
 from pipeline.log import topics
 from pipeline.log.base import Bounds, LogReplacedError, Mark, Report, Stored
+from pipeline.log.connecting import KafkaUnavailableError, client_options, connect_admin
 from pipeline.log.settings import KafkaSettings
 from pipeline.model.base import SECOND, Millis, StowageError, Value
 from pipeline.model.events import Record, encode
 
 _CHUNK_BYTES = 4 << 20
 _TIMEOUT: Millis = 10 * SECOND
-
-
-class KafkaUnavailableError(StowageError):
-    pass
 
 
 class _Manifest(Value, frozen=True):
@@ -37,7 +34,7 @@ class _Manifest(Value, frozen=True):
 class KafkaLog:
     def __init__(self, settings: KafkaSettings, *, create: bool = False) -> None:
         self.settings = settings
-        self._options = topics.client_options(settings)
+        self._options = client_options(settings)
         self._lock = threading.Lock()
         self._manifests_lock = threading.Lock()
         self._manifests: dict[int, _Manifest] = {}
@@ -45,7 +42,7 @@ class KafkaLog:
         # Listing the checkpoints must not mean reading them, so manifests have a partition of their own.
         self._chunks, self._index = (TopicPartition(settings.checkpoints_topic, part) for part in (0, 1))
         with self.explaining():
-            self._admin = KafkaAdminClient(**self._options)
+            self._admin = connect_admin(settings)
             try:
                 if create:
                     topics.create_topics(self._admin, settings)

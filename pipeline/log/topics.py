@@ -1,7 +1,6 @@
 """Makes the Kafka topics, and checks that existing ones cannot lose our records."""
 
 from contextlib import suppress
-from typing import Any
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource, ConfigResourceType
@@ -15,23 +14,6 @@ _COMMON = {"cleanup.policy": "delete", "max.message.bytes": str(LARGEST_RECORD),
 # Stowage trims these itself, since only it knows where a checkpoint stands.
 _KEPT = {**_COMMON, "retention.ms": "-1", "retention.bytes": "-1"}
 _FLEETING = {**_COMMON, "retention.ms": str(HOUR), "segment.ms": str(HOUR)}
-
-
-def client_options(settings: KafkaSettings) -> dict[str, Any]:
-    context = settings.ssl_context()
-    options = {
-        "bootstrap_servers": settings.servers.split(","),
-        "client_id": settings.prefix,
-        "security_protocol": ("SASL_" if settings.username else "") + ("SSL" if context else "PLAINTEXT"),
-        "ssl_context": context,
-        "bootstrap_timeout_ms": 5000,
-        "request_timeout_ms": 8000,
-        "reconnect_backoff_max_ms": 1000,  # the default leaves us away for up to 30 s after the broker is back
-    }
-    if settings.username:
-        user = {"sasl_plain_username": settings.username, "sasl_plain_password": settings.password}
-        options |= {"sasl_mechanism": settings.mechanism, **user}
-    return options
 
 
 def create_topics(admin: KafkaAdminClient, settings: KafkaSettings) -> None:

@@ -52,7 +52,7 @@ def test_kafka_refuses_a_wrong_password_and_we_an_unknown_authority(secure, data
         command = ["run", "--roles", "processor", "--database", database_url, "--kafka", secure.sasl_ssl_address]
         result = run_stowage(*command, "--kafka-username=stowage", *flags, env={"STOWAGE_KAFKA_PASSWORD": "hunter2"})
         assert result.returncode == 1 and "hunter2" not in result.stderr and "Traceback" not in result.stderr
-        return result.stderr
+        return result.stderr.splitlines()[-1]
 
     assert "authentication failed" in complaint("--kafka-ca-file", secure.ca_file).lower()
     assert "certificate verify failed" in complaint("--kafka-tls")
