@@ -132,7 +132,7 @@ class State:
             elif isinstance(event, Gone):
                 self._remove(KINDS[event.kind], event.key, time)
             elif isinstance(event, Listing):
-                place.damaged &= not set(event.kinds).issuperset(WATCHED_KINDS)
+                place.damaged &= not event.is_full
                 place.synced = {kind: at for kind, at in place.synced.items() if kind not in event.kinds}
             elif isinstance(event, Synced):
                 if not place.damaged:

@@ -38,6 +38,11 @@ class Listing(Value, frozen=True, tag=True):
 
     kinds: tuple[str, ...]
 
+    @property
+    def is_full(self) -> bool:
+        """One mark for all kinds begins the relist that follows a loss of records."""
+        return set(self.kinds).issuperset(WATCHED_KINDS)
+
 
 class Synced(Value, frozen=True, tag=True):
     """On every partition: all that the watcher knew of these kinds at the record's time is ahead of this mark."""

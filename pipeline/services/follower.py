@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import structlog
 
@@ -28,6 +29,14 @@ def reaches(offsets: Sequence[int], target: Sequence[int]) -> bool:
     return all(offset >= wanted for offset, wanted in zip(offsets, target, strict=True))
 
 
+class _Reached(NamedTuple):
+    """The state at the last barrier."""
+
+    round: int
+    digest: str
+    offsets: list[int]
+
+
 class Follower:
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -35,6 +44,7 @@ class Follower:
         self.generation = 0  # grows whenever records are lost, or the state is replaced
         self.is_live = False  # it has read all that the log held when it began
         self.is_diverged = False
+        self.agreed = [0] * log.partitions  # the last barrier where the state was the arbiter's; zeros after a loss
         # Of what has been read, which may be waiting behind a barrier:
         self.epochs: dict[str, int] = {}
         self.last_opened = 0
@@ -43,7 +53,7 @@ class Follower:
         self._aligner = Aligner(self.state)
         self._mark: Mark | None = None  # the one preferred when the state was loaded; None: it must be loaded
         self._ends = self.read
-        self._digest = (0, "")  # the last round, and the state at its barrier
+        self._reached: _Reached | None = None
         self._resync_at = 0.0
 
     @contextmanager
@@ -104,7 +114,8 @@ class Follower:
         with self._changed:
             self.state, self._aligner, self.read, self._ends = state, Aligner(state), state.offsets, ends
             self.generation += 1
-            self.is_live, self.is_diverged, self._digest = reaches(self.read, ends), False, (0, "")
+            self.is_live, self.is_diverged = reaches(self.read, ends), False
+            self._forget_agreement()
             for place in state.memory.partitions:
                 for writer, epoch in place.epochs.items():
                     self.epochs[writer] = max(epoch, self.epochs.get(writer, 0))
@@ -151,11 +162,17 @@ class Follower:
     def _compare(self, item: Entry | RoundOpened) -> None:
         if isinstance(item, RoundOpened):
             if self.is_live:
-                self._digest = item.number, self.state.digest()
-        elif (closed := round_closed_by(item)) and closed.number == self._digest[0]:
-            if closed.digest != self._digest[1] and not self.is_diverged:
+                self._reached = _Reached(item.number, self.state.digest(), self.state.offsets)
+        elif item.record is None:
+            self._forget_agreement()
+        elif (closed := round_closed_by(item)) and self._reached and closed.number == self._reached.round:
+            was_diverged, self.is_diverged = self.is_diverged, closed.digest != self._reached.digest
+            self.agreed = [0] * self.log.partitions if self.is_diverged else self._reached.offsets
+            if self.is_diverged and not was_diverged:
                 logger.warning("the state differs from the arbiter's; waiting for its checkpoint", round=closed.number)
-            self.is_diverged = closed.digest != self._digest[1]
+
+    def _forget_agreement(self) -> None:
+        self.agreed, self._reached = [0] * self.log.partitions, None
 
 
 def round_closed_by(entry: Entry) -> RoundClosed | None:

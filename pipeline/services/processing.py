@@ -14,6 +14,7 @@ from pipeline.store.positions import Position
 
 _BATCH_RECORDS = 80
 _BATCH_SECONDS = 0.2  # between transactions while there is no backlog
+_REFILL_SECONDS = 5
 
 
 class Processor:
@@ -101,10 +102,11 @@ class Processor:
                 stopping.wait(_BATCH_SECONDS)
 
     def _refill(self, partition: int, offset: int) -> tuple[Position, list[AnyObject]]:
+        """A fold that differs from the arbiter's is put right by a checkpoint, of which the rows would never hear."""
         view, partitions = self._runtime.view, self._runtime.log.partitions
         with view.view():
-            if not view.wait_for(lambda: view.state.offsets[partition] >= offset and not view.is_diverged, 5):
-                raise StowageError(f"the fold has not yet reached offset {offset} of partition {partition}")
+            if not view.wait_for(lambda: view.agreed[partition] >= offset, _REFILL_SECONDS):
+                raise StowageError(f"partition {partition} is to be written again once the next round has closed")
             place, objects = view.state.memory.partitions[partition], view.state.objects()
             position = Position(place.next_offset, dict(place.epochs))
         return position, [value for value in objects if partition_of(value, partitions) == partition]

@@ -33,12 +33,11 @@ def watch(term: Term, client: KubeClient) -> None:
     del known
     if was_damaged:
         logger.warning("records were lost, so the whole cluster is published again")
-        watcher.relist()
     if runtime.config.settings.provider == "karpenter" and runtime.config.catalog is None:
         threading.Thread(target=_follow_prices, args=(term, client), name="prices", daemon=True).start()
     runtime.watch_problems = watcher.problems
     try:
-        watcher.run(term.ended)
+        watcher.run(term.ended, after_loss=was_damaged)
     finally:
         runtime.watch_problems = dict
 

@@ -2,6 +2,9 @@
 
 The stored offset alone says what is written next, under a row lock. So it does not matter who believes that it owns a
 partition, nor what the transport repeats or skips: a record is written once, and a hole is filled from the fold.
+
+A full relist counts as a hole. It mends a fold that lost records, and so says nothing of objects that only those
+records held, although they may have been written here before they were lost.
 """
 
 import time
@@ -11,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 import sqlalchemy as sa
 
 from pipeline.model.base import SECOND
-from pipeline.model.events import AnyObject, Record, UndecodableRecordError, decode_record
+from pipeline.model.events import AnyObject, Listing, Record, UndecodableRecordError, decode_record
 from pipeline.store import positions, resources
 from pipeline.store.database import Database, insert
 from pipeline.store.positions import MATERIALIZER, Position
@@ -56,12 +59,13 @@ class Materializer:
                 for offset, data, record in run:
                     if offset < expected:
                         continue
-                    if offset > expected or data is None:
-                        holes[part] = offset + (data is None)
+                    is_unusable = data is None or _begins_full_relist(record)
+                    if offset > expected or is_unusable:
+                        holes[part] = offset + is_unusable
                         break
                     expected += 1
                     if isinstance(record, str):
-                        _set_aside(connection, part, offset, data, record)
+                        _set_aside(connection, part, offset, data or b"", record)
                     elif record.epoch >= epochs.get(record.writer, 0):
                         epochs[record.writer] = record.epoch
                         changes.add(part, record.events)
@@ -87,6 +91,10 @@ def _read(offset: int, data: bytes | None) -> _Read:
         return offset, data, decode_record(data or b"")
     except UndecodableRecordError as error:
         return offset, data, str(error)
+
+
+def _begins_full_relist(record: Record | str) -> bool:
+    return isinstance(record, Record) and any(type(event) is Listing and event.is_full for event in record.events)
 
 
 def _set_aside(connection: sa.Connection, part: int, offset: int, data: bytes, error: str) -> None:

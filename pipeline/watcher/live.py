@@ -88,31 +88,31 @@ class Watcher:
         self._mirror = Mirror(known)
         self._feeds: dict[Kind, _Feed] = {}
         self._news: queue.Queue[tuple[Kind, feeds.News]] = queue.Queue(maxsize=256)
-        self._relists: queue.SimpleQueue[list[AnyObject]] = queue.SimpleQueue()
         self._ended = threading.Event()
         self._marked: tuple[str, ...] = ()  # the kinds whose last mark was Synced
         self._marked_at = 0.0
 
-    def relist(self, known: Iterable[AnyObject] = ()) -> None:
-        """Publish everything again, which heals a damaged partition, and remove what only `known` has."""
-        self._relists.put(list(known))
-
     def problems(self) -> dict[str, str]:
         return {kind.name: feed.problem for kind, feed in self._feeds.copy().items() if feed.problem}
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self, stop: threading.Event, *, after_loss: bool = False) -> None:
+        """Publishes how the cluster differs from `known`. After a loss `known` goes first: others may lack more."""
         try:
-            # All kinds in one mark would promise that everything follows, and we publish only differences.
-            self._publish([Listing(WATCHED_KINDS[:1]), Listing(WATCHED_KINDS[1:])])
+            if after_loss:
+                self._publish_in_batches([Listing(WATCHED_KINDS), *self._mirror.objects()])
+            else:
+                # All kinds in one mark would promise that everything follows, and we publish only differences.
+                self._publish([Listing(WATCHED_KINDS[:1]), Listing(WATCHED_KINDS[1:])])
             for kind in FIXED_KINDS:
                 self._follow(kind)
             while not stop.is_set():
-                events = self._republished() + self._gathered()
-                events += self._marks()
-                for start in range(0, len(events), BATCH_SIZE):
-                    self._publish(events[start : start + BATCH_SIZE])
+                self._publish_in_batches(self._gathered() + self._marks())
         finally:
             self._ended.set()  # the threads notice when their watches next end
+
+    def _publish_in_batches(self, events: list[Event]) -> None:
+        for start in range(0, len(events), BATCH_SIZE):
+            self._publish(events[start : start + BATCH_SIZE])
 
     def _follow(self, kind: Kind) -> None:
         def report() -> None:
@@ -128,15 +128,6 @@ class Watcher:
 
         self._feeds[kind] = _Feed()
         threading.Thread(target=report, name=f"watch {kind.resource}", daemon=True).start()
-
-    def _republished(self) -> list[Event]:
-        if self._relists.empty():
-            return []
-        known: list[AnyObject] = []
-        while not self._relists.empty():
-            known += self._relists.get()
-        self._marked = ()
-        return [Listing(WATCHED_KINDS), *self._mirror.objects(), *self._mirror.ghosts(known)]
 
     def _gathered(self) -> list[Event]:
         events: list[Event] = []

@@ -51,9 +51,3 @@ class Mirror:
     def remove_where(self, model: str, has_gone: Callable[[str], bool]) -> list[Gone]:
         keys = sorted(filter(has_gone, self._good[model].keys() | self._unreadable[model].keys()))
         return [gone for key in keys for gone in self.remove(model, key)]
-
-    def ghosts(self, known: Iterable[AnyObject]) -> list[Gone]:
-        """The removal of what someone else holds and we do not."""
-        ours = {(type(each), each.key) for each in self.objects()}
-        theirs = Mirror(known).objects()
-        return [Gone(type(each).__name__, each.key) for each in theirs if (type(each), each.key) not in ours]

@@ -100,9 +100,25 @@ def test_one_that_differs_from_the_arbiter_takes_its_checkpoint(embedded):
         publish(embedded, RoundOpened(1, 1000, 1), writer="arbiter")
         publish(embedded, RoundClosed(1, 0, 1000, folded(embedded, arbiters).digest()), writer="arbiter")
         assert follower.wait_for(lambda: follower.is_diverged, 60)
+        assert follower.agreed == [0, 0]
         checkpoint(embedded, arbiters)
         wait_until(lambda: not follower.is_diverged)
         assert caught_up(follower).digest() == folded(embedded, arbiters).digest()
+
+
+def test_agreement_with_the_arbiter_lasts_until_records_are_lost(embedded):
+    publish(embedded, *PODS)
+    with following(follower := Follower(embedded)):
+        caught_up(follower)
+        publish(embedded, RoundOpened(1, 1000, 1), writer="arbiter")
+        arbiters = folded(embedded)
+        publish(embedded, RoundClosed(1, 0, 1000, arbiters.digest()), writer="arbiter")
+        caught_up(follower)
+        assert follower.agreed == arbiters.offsets
+    publish(embedded, Gone("Pod", PODS[0].key))
+    embedded.trim(Mark(0, 0, tuple(embedded.bounds().ends)))
+    with following(follower):
+        assert (is_damaged(caught_up(follower)), follower.agreed) == (True, [0, 0])
 
 
 def test_the_log_is_trimmed_only_as_far_as_age_and_every_consumer_allow(sqlite, embedded):

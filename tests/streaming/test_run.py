@@ -11,7 +11,7 @@ from kafka import TopicPartition
 from pipeline.cli.main import main
 from pipeline.cluster.alignment import Aligner
 from pipeline.cluster.state import State
-from pipeline.log.base import pack, scan
+from pipeline.log.base import Mark, pack, scan
 from pipeline.log.embedded import EmbeddedLog
 from pipeline.model.decisions import RoundClosed, RoundOpened
 from pipeline.model.events import Listing
@@ -119,6 +119,29 @@ def test_observing_gives_advice_and_changes_nothing(cluster, flags, stowage, tmp
     assert process.stop() == 0
     assert status(url)["leaders"] == {} and rows(url, "SELECT count(*) FROM leases WHERE expires > 0") == {(0,)}
     assert {json.loads(line)["level"] for line in process.log_text().splitlines()} == {"info"}
+
+
+def test_lost_records_leave_no_ghost_in_the_fold_or_the_database(cluster, flags, stowage, sqlite, embedded):
+    """One pod's removal is lost, and so is the creation of another, which goes while Stowage is away."""
+    url, old = str(sqlite.url), cluster.list("Pod")[0]
+    process = stowage(*flags, "--database", url, "--lease", "4s")
+    await_full_round(url)
+    wait_until(lambda: embedded.checkpoints() and last_checkpoint(embedded).all(Pod), "a checkpoint with the pods")
+    cluster.delete("Pod", old["metadata"]["name"], old["metadata"]["namespace"], force=True)
+    cluster.create(manifests.pod("fleeting", node=old["spec"]["nodeName"], cpu="1m", memory="1Mi"))
+    await_equal(url, cluster)
+    process.kill()
+    cluster.delete("Pod", "fleeting", force=True)
+    embedded.trim(Mark(0, 0, tuple(embedded.bounds().ends)))
+
+    process.start()
+    await_equal(url, cluster)
+    uids = {pod["metadata"]["uid"] for pod in cluster.list("Pod")}
+    wait_until(lambda: {pod.uid for pod in last_checkpoint(embedded).all(Pod).values()} == uids, "the fold to be right")
+
+
+def last_checkpoint(log):
+    return State.restore(log.load_checkpoint(log.checkpoints()[-1]))
 
 
 def test_two_processors_on_kafka(cluster, flags, stowage, database_url, kafka_log, kafka_settings, sqlite):

@@ -9,7 +9,7 @@ from alembic.runtime.migration import MigrationContext
 import pipeline.store.history.tables  # noqa: F401  (it adds to the metadata)
 from pipeline.log import embedded
 from pipeline.model.base import HOUR, StowageError
-from pipeline.model.events import Gone, encode
+from pipeline.model.events import WATCHED_KINDS, Gone, Listing, encode
 from pipeline.model.nodes import Node
 from pipeline.model.pools import NodePool
 from pipeline.store import tables
@@ -136,6 +136,14 @@ def test_a_hole_is_filled_from_the_fold(database):
     writer.write([at(5, pod("covered-by-the-fold")), at(6, pod("later"))])
     assert rows(database, "SELECT name FROM current_pods") == [("elsewhere",), ("folded",), ("later",)]
     assert writer.offsets() == [7, 1]
+
+
+def test_a_full_relist_removes_what_only_the_lost_records_knew_of(database):
+    writer = materializer(database, lambda part, offset: (Position(offset, {}), [pod("folded")]))
+    writer.write([at(0, pod("written-and-then-lost")), at(1, Listing(("Pod",)))])
+    assert rows(database, "SELECT name FROM current_pods") == [("written-and-then-lost",)]
+    writer.write([at(2, Listing(WATCHED_KINDS)), at(3, pod("later"))])
+    assert rows(database, "SELECT name FROM current_pods") == [("folded",), ("later",)]
 
 
 def test_the_offsets_of_another_log_count_for_nothing(database):

@@ -33,10 +33,10 @@ def _short_watches_and_pages(monkeypatch):
 
 
 class Following:
-    def __init__(self, client, state=None):
+    def __init__(self, client, state=None, after_loss=False):
         self.state, self.events, self._stop = state or State(), [], threading.Event()
         self.watcher = Watcher(client, self._publish, self.state.objects(), sync_interval=0.2)
-        self._thread = threading.Thread(target=self.watcher.run, args=[self._stop])
+        self._thread = threading.Thread(target=lambda: self.watcher.run(self._stop, after_loss=after_loss))
 
     def _publish(self, events):
         self.state.fold(events, 1)
@@ -102,11 +102,11 @@ def test_only_a_relist_heals_a_damaged_partition(cluster):
     with Following(connect(), state) as following:
         wait_until(lambda: getattr(following.events[-1], "kinds", ()) == WATCHED_KINDS)
         assert not following.synced()
-        del state.all(Pod)["default/a"]
-        state.fold([Node("ghost")], 1)
-        following.watcher.relist(state.objects())
+    del state.all(Pod)["default/a"]
+    state.fold([Node("ghost")], 1)
+    with Following(connect(), state, after_loss=True) as following:
         following.wait_until_whole()
-        assert ("default/a" in state.all(Pod), list(state.all(Node))) == (True, ["n"])
+    assert state.objects() == State.of(following.events).objects() == State.of(list_cluster(connect())).objects()
 
 
 def test_an_object_that_turns_unreadable_and_back(cluster):
