@@ -12,8 +12,9 @@ LARGEST = (1 << 63) - 1  # Kubernetes caps quantities here
 BINARY = {suffix: 1024 ** (power + 1) for power, suffix in enumerate(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])}
 DECIMAL = {suffix: 1000 ** (power + 1) for power, suffix in enumerate("kMGTPE")}
 _SCALES = {"": 1, "m": Fraction(1, 10**3), "u": Fraction(1, 10**6), "n": Fraction(1, 10**9), **BINARY, **DECIMAL}
+_FARTHEST_POWER = 100  # beyond it every number gives 0, 1 or LARGEST
 _NUMBER = r"(?:[0-9]{1,64}(?:\.[0-9]{0,64})?|\.[0-9]{1,64})"
-_QUANTITY = re.compile(rf"([+-]?{_NUMBER})(?:[eE]([+-]?[0-9]{{1,3}})|([KMGTPE]i|[numkMGTPE])?)")
+_QUANTITY = re.compile(rf"([+-]?{_NUMBER})(?:[eE]([+-]?[0-9]{{1,9}})|([KMGTPE]i|[numkMGTPE])?)")
 _DURATION_PART = re.compile(rf"({_NUMBER})(ns|us|µs|ms|s|m|h)")
 _DURATION_UNITS = {"ns": _SCALES["u"], "us": _SCALES["m"], "µs": _SCALES["m"], "ms": 1, "s": SECOND, "m": MINUTE}
 
@@ -25,7 +26,8 @@ def parse_quantity(resource: str, written: str | int | float) -> int:
     if found is None:
         raise ValueError(f"{str(written)[:40]!r} is not a quantity, such as 500m or 2Gi")
     number, exponent, suffix = found.groups()
-    amount = Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SCALES[suffix or ""])
+    power = max(-_FARTHEST_POWER, min(int(exponent or 0), _FARTHEST_POWER))
+    amount = Fraction(number) * Fraction(10) ** power * _SCALES[suffix or ""]
     if amount < 0:
         raise ValueError(f"{written!r} is negative")
     return min(LARGEST, math.ceil(amount * 1000 if resource == names.CPU else amount))
