@@ -3,8 +3,13 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.stack import ControlPlane, Kafka, Kubelets, Postgres, Stowage, Unavailable, isolate
+
+# The same cases on every run, and no verdict that depends on how busy the machine is.
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -61,7 +61,7 @@ def test_the_classes_own_user_data_comes_before_the_bootstrap(written, parts):
     assert parts_of(build(userData=written))[:-1] == parts
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.text(max_size=200) | st.sampled_from(["\nFrom here", "\r\n", "\r", "\n--", "x" * 1200]), max_size=6))
 def test_any_script_arrives_unchanged(pieces):
     script = "#!/bin/sh\n" + "".join(pieces)

@@ -104,7 +104,7 @@ def test_what_is_whole_is_read_before_the_damage_is_reported(night_log, tmp_path
     assert stowage("replay", cut, "--at", "2026-03-02T07:00", status=1).stdout == ""
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
+@settings(max_examples=150)
 @given(st.floats(0, 1, exclude_max=True), st.integers(0, 255))
 def test_no_cut_or_changed_byte_goes_unnoticed(night_log, where, flip):
     data = bytearray(night_log.read_bytes())

@@ -44,7 +44,8 @@ class Kafka(Server):
         config = self.folder / "server.properties"
         config.write_text("".join(f"{key}={value}\n" for key, value in (settings | (properties or {})).items()))
         formatter = [*jvm, "kafka.tools.StorageTool", "format", "-t", "c3Rvd2FnZS10ZXN0LWlkMQ", "-c", config, *users]
-        subprocess.run(formatter, check=True, stdout=subprocess.DEVNULL)
+        if (formatted := subprocess.run(formatter, capture_output=True, text=True)).returncode:
+            raise RuntimeError(f"Kafka's storage could not be formatted:\n{formatted.stderr[-3000:]}")
         self.command = [*jvm, "kafka.Kafka", config]
 
     def _security_settings(self):

@@ -7,7 +7,7 @@ import random
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.model.base import StowageError
@@ -72,7 +72,6 @@ def test_damaged_files_end_in_objects_or_a_message(name, tmp_path):
             assert encode(reader([path] if reader is read_paths else path))
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.decimals(0, 10**7, places=4), st.integers(0, 4), st.booleans(), st.booleans())
 def test_a_number_reads_the_same_in_either_notation(number, decimals, grouped, comma):
     number = round(number, decimals)
