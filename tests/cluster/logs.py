@@ -16,13 +16,14 @@ from pipeline.model.pods import Pod, Shape
 PARTITIONS = 3
 SHAPES = [Shape("shop", owner, (("pods", 1),)) for owner in ("ReplicaSet/web", "DaemonSet/logs")]
 
-_nodes, _pods = st.sampled_from("abcd"), st.sampled_from([f"shop/{name}" for name in "pqrst"])
+_nodes, _pods = st.sampled_from("ab"), st.sampled_from([f"shop/{name}" for name in "pqrst"])
 _uids, _decisions = st.sampled_from("12"), st.sampled_from(["d-1", "d-2", "d-3"])
 _kinds = st.sampled_from([WATCHED_KINDS, ("Pod",)])
 _room = st.dictionaries(st.sampled_from([names.CPU, names.MEMORY]), st.integers(0, 2))
 _steps = st.sampled_from(["watcher", "watcher", "actuator", "round", "round", "torn round", "loss"])
 _EVENTS = {
     "watcher": st.one_of(
+        st.builds(Pod, _pods, _uids, st.just(SHAPES[0]), _nodes),
         st.builds(Pod, _pods, _uids, st.sampled_from(SHAPES), _nodes | st.just(""), terminating=st.booleans()),
         st.builds(Node, _nodes, allocatable=_room),
         st.builds(Gone, st.just("Pod"), _pods),
@@ -47,6 +48,7 @@ def logs(draw):
         for partition, record in records:
             log[partition].append(Entry(partition, len(log[partition]), record))
 
+    append(pack([Node("a"), Node("b")], "watcher", 1, 0, PARTITIONS))
     for minute, step in enumerate(draw(st.lists(_steps, min_size=5, max_size=20)), 1):
         time = minute * MINUTE
         if step in _EVENTS:
