@@ -138,7 +138,7 @@ settings_options = _gathered(
             "--launches-per-hour",
             "tuning_launches_per_hour",
             type=click.IntRange(1, 1_000_000),
-            show_default="the number of nodes, and at least 20",
+            show_default="twice the number of nodes, and at least 20",
             help="The most nodes that consolidation may launch in an hour.",
         ),
         option(
