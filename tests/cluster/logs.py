@@ -49,11 +49,13 @@ def logs(draw):
             log[partition].append(Entry(partition, len(log[partition]), record))
 
     append(pack([Node("a"), Node("b")], "watcher", 1, 0, PARTITIONS))
-    for minute, step in enumerate(draw(st.lists(_steps, min_size=5, max_size=20)), 1):
+    for minute, step in enumerate(draw(st.lists(_steps, min_size=5, max_size=12)), 1):
         time = minute * MINUTE
         if step in _EVENTS:
-            events = draw(st.lists(_EVENTS[step], min_size=1, max_size=5))
-            append(pack(events, step, draw(st.integers(1, 3)), time, PARTITIONS))
+            epoch = draw(st.integers(1, 3))
+            for later in range(3):
+                events = draw(st.lists(_EVENTS[step], min_size=1, max_size=3))
+                append(pack(events, step, epoch, time + later, PARTITIONS))
         elif step == "loss":
             append([(draw(st.integers(0, PARTITIONS - 1)), None)])
         elif step == "round":
