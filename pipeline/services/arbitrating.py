@@ -115,15 +115,20 @@ class _Arbiter:
         return barrier
 
     def _gather(self, barrier: Barrier, wanted: int) -> dict[int, Report]:
+        """A shard that answers from another state is not waited for: only a later round's checkpoint can mend it."""
         reports: dict[int, Report] = {}
+        answered: set[int] = set()
         looked_at = time.monotonic()
-        while not self._pacer.may_close(_elapsed(), wanted - len(reports)):
+        while not self._pacer.may_close(_elapsed(), wanted - len(answered)):
             for report in self._inbox.poll(_LOOK_SECONDS):
                 proposal = report.proposal
-                if proposal.round == barrier.opened.number and proposal.digest != barrier.digest:
-                    self._checkpoints.request()
-                elif proposal.round == barrier.opened.number:
+                if proposal.round != barrier.opened.number:
+                    continue
+                answered.add(proposal.shard)
+                if proposal.digest == barrier.digest:
                     reports[proposal.shard] = report
+                else:
+                    self._checkpoints.request()
             if time.monotonic() - looked_at >= _LOOK_SECONDS:
                 self._look()
                 looked_at = time.monotonic()
