@@ -7,11 +7,14 @@ import subprocess
 
 import pytest
 
+from pipeline.watcher.catalog import read_catalog
+from tests.ec2 import cloud
 from tests.faults.repack import CATALOG, Repack
 from tests.ship.flags import options
 from tests.ship.running import ROOT, fetch, start_container
 from tests.stack import binary, run_stowage, wait_until
-from tests.stack.manifests import node, node_class, node_pool
+from tests.stack.karpenter import Karpenter
+from tests.stack.manifests import deployment, node, node_class, node_pool
 
 CHART = ROOT / "infra/helm/stowage"
 NAMESPACE = "stowage"
@@ -137,6 +140,34 @@ def test_streaming_acts_under_its_own_accounts(live_cluster, install, start_pod,
     assert [pod["spec"].get("nodeName") for pod in own_pods] == [None] * 5, "it may run on a node of a NodePool"
     live_cluster.create(node("system", "16", pool=None))
     wait_until(lambda: all("nodeName" in pod["spec"] for pod in live_cluster.list("Pod", NAMESPACE)), "its pods' node")
+
+
+def test_it_repacks_through_karpenter_under_its_own_account(live_cluster, install, start_pod, stowage):
+    install(live_cluster, act=True, catalog={"configMap": "prices"})
+    live_cluster.create(node_class())
+    with Karpenter(live_cluster, {"small": ("2", "8Gi")}), Repack(live_cluster) as repack:
+        start_pod(live_cluster, live_cluster.get("StatefulSet", "stowage", NAMESPACE))
+        repack.begin()
+        repack.finish()
+    assert sorted(repack.launches) == [claim["metadata"]["name"] for claim in live_cluster.list("NodeClaim")]
+    assert "forbidden" not in stowage.started[0].log_text()
+
+
+def test_it_runs_an_ec2_fleet_under_its_own_account(live_cluster, install, start_pod, stowage, tmp_path, monkeypatch):
+    (catalog := tmp_path / "catalog.csv").write_text(cloud.CATALOG)
+    types = {kind.name: kind for kind in read_catalog(catalog).types}
+    with cloud.moto_server() as endpoint, cloud.Machines(account := cloud.Account(endpoint), live_cluster, types):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        settings = {"cluster-name": account.name, "region": cloud.REGION, "interruption-queue": account.name}
+        install(live_cluster, act=True, provider="ec2", catalog={"configMap": "prices"}, settings=settings)
+        live_cluster.load([account.node_class(), cloud.ec2_pool("spot"), deployment("web")])
+        start_pod(live_cluster, live_cluster.get("StatefulSet", "stowage", NAMESPACE))
+        [first] = wait_until(lambda: cloud.homes(live_cluster), "the pod to run", timeout=180)
+        account.interrupt(first)
+        wait_until(lambda: set(cloud.homes(live_cluster)) - {first}, "the pod to move", timeout=180)
+        live_cluster.delete("Deployment", "web")
+        wait_until(lambda: not account.instances() and not live_cluster.list("Node"), "the fleet to go", timeout=180)
+    assert "forbidden" not in stowage.started[0].log_text()
 
 
 def test_uninstalling_clears_its_marks(live_cluster, install):
