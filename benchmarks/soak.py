@@ -2,7 +2,8 @@
 
     python -m benchmarks.soak --mode streaming --nodes 700 --minutes 30
 
-Retention is a sixth of the run, so that storage has time to level off.
+Log and history are kept for a sixth of the run, so that storage has time to level off. Kafka frees its disk only a
+segment at a time, so the figure for the log is the size of the records that it still holds.
 """
 
 import json
@@ -33,7 +34,7 @@ def main(mode, nodes, minutes, rate, seed):
     warm_up()
     scenario, seconds = generate("slack", nodes, seed), minutes * 60
     kept = max(60, round(seconds / 6))
-    flags = [f"--log-retention={kept}s", f"--checkpoint-interval={kept // 4}s"]
+    flags = [f"--log-retention={kept}s", f"--history-retention={kept}s", f"--checkpoint-interval={kept // 4}s"]
     with (
         own_servers(mode, scenario.manifests) as servers,
         Site(catalog=scenario.catalog, flags=flags, processors=2, **servers) as site,
@@ -71,9 +72,10 @@ def sample(site):
     for number, (process, roles) in enumerate(site.processes.items()):
         name = f"{roles}_{number}" if site.kafka else "process"
         sizes[f"{name}_memory"] = psutil.Process(process.process.pid).memory_info().rss if process.running else 0
+    sizes["log"] = sum(len(data or b"") for data in site.records().values())
     if site.kafka:
         sizes["database"] = site.sql("SELECT pg_database_size(current_database())")[0][0]
-        sizes["kafka"] = sum(file.stat().st_size for file in site.kafka.folder.glob("data/stowage-*/*.log"))
+        sizes["kafka_disk"] = sum(file.stat().st_size for file in site.kafka.folder.glob("data/stowage-*/*.log"))
     else:
         sizes["database"] = sum(file.stat().st_size for file in site.folder.glob("state.db*"))
     figures = {f"{name}_mib": round(size / MIB, 1) for name, size in sizes.items()}

@@ -4,7 +4,6 @@ python -m benchmarks.streaming [backlog] [large] [quiet] [latency]
 """
 
 import argparse
-import base64
 import contextlib
 import json
 import random
@@ -31,10 +30,7 @@ from pipeline.store.database import Database
 from pipeline.store.schema import migrate
 from pipeline.store.tables import metadata
 from tests.stack import ControlPlane, Kafka, Kubelets, Postgres, Stowage, free_port, isolate, manifests, wait_until
-from tests.stack.cluster import ApiError
 from tests.stack.server import scratch_folder
-
-ETCD_FOLDERS = {"Node": "minions", "NodePool": "karpenter.sh/nodepools", "NodeClaim": "karpenter.sh/nodeclaims"}
 
 
 class Site(contextlib.ExitStack):
@@ -108,33 +104,12 @@ def now():
 
 @contextlib.contextmanager
 def loaded_cluster(nodes):
-    """Objects go straight into etcd, since creating 90,000 of them through the API takes longer than all the rest."""
     scenario = generate("slack", nodes=nodes, seed=1)
     with ControlPlane() as plane:
-        namespaces = {each["metadata"].get("namespace", "default") for each in scenario.manifests}
-        plane.cluster.load([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in namespaces])
         plane.cluster.create(manifests.node_class())
-        plane.api_server.kill()
-        puts = [etcd_put(each) for each in scenario.manifests if each["kind"] != "Namespace"]
-        for first in range(0, len(puts), 128):
-            plane._etcd("txn", {"success": puts[first : first + 128]})
-        plane.api_server.start()
-        wait_until(lambda: is_cached(plane.cluster), "the API server's cache", timeout=300, interval=0.5)
+        plane.preload(scenario.manifests)
         pods = sum(each["kind"] == "Pod" for each in scenario.manifests)
-        del puts
         yield plane, scenario.catalog, {"nodes": nodes, "pods": pods}
-
-
-def etcd_put(manifest):
-    kind, meta = manifest["kind"], {k: v for k, v in manifest["metadata"].items() if k != "resourceVersion"}
-    key = "/".join(filter(None, [ETCD_FOLDERS.get(kind, f"{kind.lower()}s"), meta.get("namespace"), meta["name"]]))
-    texts = {"key": f"/registry/{key}", "value": json.dumps({**manifest, "metadata": meta})}
-    return {"request_put": {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}}
-
-
-def is_cached(cluster):
-    with contextlib.suppress(ApiError):
-        return all(cluster.list(kind, limit=1) for kind in ("Pod", "Node", "NodeClaim"))
 
 
 def backlog(servers, arguments):

@@ -111,7 +111,9 @@ def own_servers(mode, manifests=()):
         servers = {"plane": (plane := stack.enter_context(ControlPlane()))}
         if mode == "streaming":
             servers |= {"kafka": stack.enter_context(Kafka()), "postgres": stack.enter_context(Postgres(fsync=True))}
-        plane.cluster.load([node_class(), *manifests])
+        plane.cluster.create(node_class())
+        if manifests:
+            plane.preload(manifests)
         plane.run(scheduler=True, controllers=True)
         plane.cluster.kubelets = stack.enter_context(Kubelets(plane.cluster))
         yield servers

@@ -1,7 +1,9 @@
 """A real Kubernetes control plane: etcd, the API server and, when asked for, the scheduler and the controllers."""
 
 import base64
+import json
 import secrets
+from functools import partial
 
 import urllib3
 
@@ -21,6 +23,7 @@ OWN_KEYS = (
     *(b"/registry/apiregistration.k8s.io/", b"/registry/flowschemas/", b"/registry/prioritylevelconfigurations/"),
     *(b"/registry/namespaces/kube-", b"/registry/servicecidrs/", b"/registry/ipaddresses/10.0.0.1"),
 )
+ETCD_FOLDERS = {"Node": "minions", "NodePool": "karpenter.sh/nodepools", "NodeClaim": "karpenter.sh/nodeclaims"}
 
 
 class ControlPlane:
@@ -72,6 +75,19 @@ class ControlPlane:
         for server, wanted in ((self.scheduler, scheduler), (self.controller_manager, controllers)):
             server.start() if wanted else server.kill()
 
+    def preload(self, manifests):
+        """Puts a generated cluster straight into etcd, which takes seconds where the API would take minutes."""
+        namespaces = {each["metadata"].get("namespace", "default") for each in manifests}
+        self.cluster.load([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in namespaces])
+        self.api_server.kill()
+        puts = [_put(each) for each in manifests if each["kind"] != "Namespace"]
+        for first in range(0, len(puts), 128):
+            self._etcd("txn", {"success": puts[first : first + 128]})
+        self.api_server.start()
+        for kind in ("Pod", "Node", "NodeClaim"):
+            is_served = partial(_answers, partial(self.cluster.list, kind, limit=1))
+            wait_until(is_served, f"{kind} to be served", timeout=300, interval=0.5)
+
     def wipe(self):
         """Deletes everything that tests made straight from etcd, where no finalizer or grace period can delay it."""
 
@@ -118,6 +134,13 @@ class ControlPlane:
 
 def _encode(key):
     return base64.b64encode(key).decode()
+
+
+def _put(manifest):
+    kind, meta = manifest["kind"], {k: v for k, v in manifest["metadata"].items() if k != "resourceVersion"}
+    key = "/".join(filter(None, [ETCD_FOLDERS.get(kind, f"{kind.lower()}s"), meta.get("namespace"), meta["name"]]))
+    texts = {"key": f"/registry/{key}", "value": json.dumps({**manifest, "metadata": meta})}
+    return {"request_put": {name: _encode(text.encode()) for name, text in texts.items()}}
 
 
 def _answers(call, *arguments):
