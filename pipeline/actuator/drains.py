@@ -1,11 +1,12 @@
 """Empties the leaving nodes, and gives back those that cannot be emptied."""
 
 from pipeline.actuator.context import Context
-from pipeline.actuator.evictions import Candidate, Evictions, Holds
+from pipeline.actuator.evictions import Evictions, Holds
 from pipeline.actuator.launches import Launches
 from pipeline.actuator.marks import disrupted
 from pipeline.actuator.successors import shown
 from pipeline.actuator.view import is_live, is_tenant
+from pipeline.actuator.waves import Candidate
 from pipeline.cluster.ledger import Flight
 from pipeline.model.base import HOUR, NEVER, SECOND, Millis
 from pipeline.model.control import Unreadable
@@ -147,13 +148,14 @@ class Drains:
         for pod in sorted(context.view.pods_on(node.key), key=lambda pod: pod.key):
             if not is_live(pod) or not is_tenant(pod) or pod.uid in self.evictions.gone:
                 continue
-            target = planned.get(pod.uid, "")
+            target, size = planned.get(pod.uid, ""), context.view.size_of(pod.shape)
             launched = launches.get(target)
             time_left = decision.deadline - context.now
             if time_left <= pod.shape.grace_period:
-                candidates.append(Candidate(flight, pod, "", False, grace=max(SECOND, time_left)))
+                candidates.append(Candidate(flight, pod, size, grace=max(SECOND, time_left)))
             elif not halted and not self._waits_for_deadline(decision, pod):
-                candidates.append(Candidate(flight, pod, launched.key if launched else target, target in launches))
+                node_name = launched.key if launched else target
+                candidates.append(Candidate(flight, pod, size, node_name, target in launches))
         return candidates
 
     def _waits_for_deadline(self, decision: Decision, pod: Pod) -> bool:

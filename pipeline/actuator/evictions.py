@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pipeline.actuator import steps
 from pipeline.actuator.context import Context
+from pipeline.actuator.funnel import Funnel
 from pipeline.actuator.room import Room
 from pipeline.actuator.successors import Departure, Successors
-from pipeline.actuator.waves import Rank, next_wave
+from pipeline.actuator.waves import Candidate, Passage, Rank, next_wave
 from pipeline.cluster.ledger import Flight
 from pipeline.model.base import SECOND, Millis
 from pipeline.model.outcomes import Evicted, Evicting
@@ -18,14 +18,6 @@ from pipeline.model.ports import Announcement
 MOST_PER_CALL = 8  # one node's evictions follow each other, and the first is not reported before the last
 LONGEST_BACKOFF: Millis = 8 * SECOND
 UNSURE_FOR: Millis = 5 * SECOND  # an eviction that got no answer counts as made until the fold would have shown it
-
-
-class Candidate(NamedTuple):
-    flight: Flight
-    pod: Pod
-    target: str  # the node planned for it, if any
-    for_launch: bool
-    grace: Millis | None = None  # set: its node's deadline has come, and it is deleted
 
 
 @dataclass
@@ -56,7 +48,7 @@ class Holds:
 class Evictions:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.successors = Successors(context)
+        self.successors, self.funnel = Successors(context), Funnel(context.view)
         self.gone: set[str] = set()  # uids that we have evicted or are evicting
         self._waves: dict[tuple[str, str], Wave] = {}  # by decision and node
         self._evicted: dict[str, Evicted] = {}  # by uid, until the fold has them
@@ -157,75 +149,83 @@ class Evictions:
     def choose(self, candidates: list[Candidate], leaving: set[str], may_evict: bool) -> Holds:
         """Start the next wave. Without `may_evict`, only pods whose nodes go whatever happens are taken."""
         context, holds = self._context, Holds()
-        room = Room(context.view, leaving, self.gone)
-        awaited = self._hold_room(room)
+        room = Room(context.view, leaving, self.gone, candidates)
+        landing, held_back = self._hold_room(room), []
         under_way = Counter(self.successors.gate_of(o.pod) for wave in self._waves.values() for o in wave.orders)
-        free: list[tuple[Rank, Candidate]] = []
-        chosen: list[tuple[Rank, Candidate]] = []
-        ranked = [(Rank(each.for_launch, context.view.size_of(each.pod.shape)), each) for each in candidates]
+        free: list[Candidate] = []
+        wave: list[Passage] = []
         # Pods of a stored wave keep their turn, so that a successor of this actuator picks the same ones.
-        ranked.sort(key=lambda e: (e[1].pod.uid not in e[1].flight.evicting, not e[0].for_launch))
-        for rank, candidate in ranked:
+        for candidate in sorted(candidates, key=lambda c: (c.pod.uid not in c.flight.evicting, not c.for_launch)):
             pod, is_forced = candidate.pod, candidate.flight.decision.forced or candidate.grace is not None
             setback = self._setbacks.get(pod.uid)
             is_resting = setback is not None and setback.until > context.now
             reason = "" if is_resting or is_forced else self.successors.take_turn(pod, under_way)
+            is_fresh = not setback and context.timers.age("candidate", pod.uid) < context.patience.turn
             if is_resting or reason:
                 if reason:
                     holds.reasons[pod.node] = reason
                 turned = self._turns.get(self.successors.gate_of(pod), 0)
                 holds.turned[pod.node] = max(turned, holds.turned.get(pod.node, 0))
-                if not setback and context.timers.age("candidate", pod.uid) < context.patience.turn:
-                    awaited.append(rank)
+                held_back += [candidate.rank] if is_fresh else []
+            elif is_forced:
+                wave.append(Passage(candidate, ""))
             else:
-                context.timers.age("candidate", pod.uid)
-                (chosen if is_forced else free).append((rank, candidate))
-        wave = [(rank, candidate, "") for rank, candidate in chosen]
-        if may_evict:
-            wave += self._with_room(free, awaited, room, holds)
+                free.append(candidate)
+        if context.state.ledger.steering.funnels(context.now):
+            if may_evict and not landing:
+                wave += self.funnel.next_wave(free, lambda some: _with_room(some, room, holds))
+            for each in free:  # to wait for its wave while others go is not to be stuck
+                holds.turned[each.pod.node] = max(self._turns.values(), default=0)
+        elif may_evict:
+            wave += _hardest_with_room(free, landing + held_back, room, holds)
         self._start(wave)
         return holds
 
     def _hold_room(self, room: Room) -> list[Rank]:
-        context, awaited = self._context, []
+        """Returns the pods that were just evicted, and whose successors are not bound yet."""
+        context, landing = self._context, []
         for family in self.successors.tracks:
             for departure in self.successors.unbound(family):
                 if departure.pod and departure.rank and context.now - departure.time < context.patience.successor:
                     room.hold(departure.target, departure.pod.shape)
                     if context.now - departure.time < context.patience.turn:
-                        awaited.append(departure.rank)
-        return awaited
+                        landing.append(departure.rank)
+        return landing
 
-    def _with_room(
-        self, free: list[tuple[Rank, Candidate]], awaited: list[Rank], room: Room, holds: Holds
-    ) -> list[tuple[Rank, Candidate, str]]:
-        """The next wave. A node with a pod that has nowhere to go loses no more pods, and stalls no other node."""
-        while wave := next_wave([(rank, (rank, each)) for rank, each in free], awaited):
-            placed = []
-            for rank, candidate in wave:
-                pod = candidate.pod
-                if pod.node in holds.no_room:
-                    continue
-                if target := room.find(pod, candidate.target):
-                    room.hold(target, pod.shape)
-                    placed.append((rank, candidate, target))
-                else:
-                    holds.no_room[pod.node] = pod
-            if placed:
-                return [entry for entry in placed if entry[1].pod.node not in holds.no_room]
-            free = [entry for entry in free if entry[1].pod.node not in holds.no_room]
-        return []
-
-    def _start(self, wave: list[tuple[Rank, Candidate, str]]) -> None:
+    def _start(self, wave: list[Passage]) -> None:
         context = self._context
         orders: dict[tuple[str, str], list[steps.Order]] = {}
-        for rank, (flight, pod, _, _, grace), target in wave:
-            key = flight.decision.id, pod.node
+        for candidate, target in wave:
+            pod = candidate.pod
+            key = candidate.flight.decision.id, pod.node
             if key not in self._waves and len(orders.setdefault(key, [])) < MOST_PER_CALL:
-                orders[key].append(steps.Order(pod, grace))
-                departure = Departure(*key, context.now, pod, rank, target)
+                orders[key].append(steps.Order(pod, candidate.grace))
+                departure = Departure(*key, context.now, pod, candidate.rank, target)
                 self.successors.note(context.view.family_of(pod.shape.workload), pod.uid, departure)
         for key, each in orders.items():
             intent = Evicting(key[0], tuple(order.pod.uid for order in each), context.now)
             self._waves[key] = Wave(intent, each)
             context.say(intent)
+
+
+def _hardest_with_room(free: list[Candidate], awaited: list[Rank], room: Room, holds: Holds) -> list[Passage]:
+    while wave := next_wave(free, awaited):
+        if placed := _with_room(wave, room, holds):
+            return placed
+        free = [each for each in free if each.pod.node not in holds.no_room]
+    return []
+
+
+def _with_room(candidates: list[Candidate], room: Room, holds: Holds) -> list[Passage]:
+    """A node with a pod that has nowhere to go loses no more pods, and stalls no other node."""
+    placed = []
+    for candidate in candidates:
+        pod = candidate.pod
+        if pod.node in holds.no_room:
+            continue
+        if target := room.find(pod, candidate.target):
+            room.hold(target, pod.shape)
+            placed.append(Passage(candidate, target))
+        else:
+            holds.no_room[pod.node] = pod
+    return [each for each in placed if each.candidate.pod.node not in holds.no_room]

@@ -1,5 +1,7 @@
 """Makes our taints on the nodes match the ledger. A taint that no decision accounts for comes off, whoever left it."""
 
+from collections.abc import Container
+
 from pipeline.actuator.context import Context
 from pipeline.model import names
 from pipeline.model.base import SECOND, Millis
@@ -30,10 +32,10 @@ class Marks:
         """Whether this taint may yet show on the node."""
         return taint in self._writes.get(node, ())
 
-    def reconcile(self, leaving: dict[str, str], may_steer: set[str], may_add: bool) -> bool:
+    def reconcile(self, leaving: dict[str, str], may_steer: set[str], inlets: Container[str], may_add: bool) -> bool:
         """Given each leaving node's decision and the pools to steer. Says whether the scheduler sees all our taints."""
         context, nodes = self._context, self._context.state.all(Node)
-        wanted = self._soft_taints(may_steer) | {name: (disrupted(decision),) for name, decision in leaving.items()}
+        wanted = self._soft_taints(may_steer, inlets) | {name: (disrupted(decision),) for name, decision in leaving.items()}
         for name in list(self._writes):
             self._follow(name, nodes.get(name))
         wrong = [
@@ -70,10 +72,11 @@ class Marks:
         if calls.find(key) is None:
             del self._writes[name]
 
-    def _soft_taints(self, pools: set[str]) -> dict[str, tuple[Taint, ...]]:
+    def _soft_taints(self, pools: set[str], inlets: Container[str]) -> dict[str, tuple[Taint, ...]]:
         steering, nodes = self._context.state.ledger.steering, self._context.state.all(Node)
         if steering.until <= self._context.now:
             return {}
-        taints: dict[str, tuple[Taint, ...]] = dict.fromkeys(steering.fill_last, (_FILL_LAST,))
+        found = (nodes.get(name) or self._context.view.node_of(name, "") for name in steering.fill_last)
+        taints: dict[str, tuple[Taint, ...]] = {n.key: (_FILL_LAST,) for n in found if n and n.key not in inlets}
         taints |= dict.fromkeys(steering.draining_soon, (_DRAINING_SOON, _FILL_LAST))
         return {name: each for name, each in taints.items() if name in nodes and nodes[name].pool in pools}

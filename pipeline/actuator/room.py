@@ -5,11 +5,11 @@ resources, anti-affinity and spread, on the nodes that the pod's selectors and t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
-from itertools import chain
 
 from pipeline.actuator.view import View, is_live
+from pipeline.actuator.waves import Candidate
 from pipeline.model import names
 from pipeline.model.nodes import Node
 from pipeline.model.pods import Placement, Pod, Shape, Spread
@@ -19,8 +19,8 @@ from pipeline.model.selectors import Selector, matches, tolerates
 class Room:
     """Good for one tick."""
 
-    def __init__(self, view: View, leaving: Container[str], evicted: Container[str]) -> None:
-        self._view, self._leaving, self._evicted = view, leaving, evicted
+    def __init__(self, view: View, leaving: Container[str], evicted: Container[str], coming: list[Candidate]) -> None:
+        self._view, self._leaving, self._evicted, self._coming = view, leaving, evicted, coming
         self._nodes = view.state.all(Node)
         self._held: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
@@ -29,6 +29,13 @@ class Room:
         nodes = sorted(self._nodes.items())
         return {name: node for name, node in nodes if node.ready and not node.deleted and name not in self._leaving}
 
+    @cached_property
+    def _promised(self) -> defaultdict[str, Counter[str]]:
+        promised = defaultdict[str, Counter[str]](Counter)
+        for each in self._coming:
+            promised[each.target].update(dict(each.pod.shape.requests))
+        return promised
+
     def hold(self, node: str, shape: Shape) -> None:
         """Set room aside for a successor that is not bound yet."""
         self._held[node].update(dict(shape.requests))
@@ -36,15 +43,25 @@ class Room:
     def find(self, pod: Pod, planned: str) -> str:
         """A node that would take the pod's successor, the planned one if it still would, or the empty string."""
         placement, rules = pod.shape.placement, self._topology_rules(pod)
-        for node in chain([self._open[planned]] if planned in self._open else [], self._open.values()):
-            if (
-                self._fits(pod.shape, node)
-                and _admits(placement, node)
-                and _is_tolerated(placement, node)
-                and all(rule(node) for rule in rules)
-            ):
+        for node in self._with_room(pod.shape, planned):
+            if _admits(placement, node) and _is_tolerated(placement, node) and all(rule(node) for rule in rules):
                 return node.key
         return ""
+
+    def _with_room(self, shape: Shape, planned: str) -> Iterator[Node]:
+        """The planned node, then the tightest fit that takes room from no other pod, and last those that leave soon."""
+        if planned in self._open and self._fits(shape, self._open[planned]):
+            yield self._open[planned]
+        leaving_soon = set(self._view.state.ledger.steering.draining_soon)
+        requests = [(name, amount) for name, amount in shape.requests if amount and name != names.PODS]
+
+        def looseness(node: Node) -> tuple[bool, bool, float]:
+            taken = self._view.used(node.key), self._held[node.key], self._promised[node.key]
+            times = [(node.allocatable[name] - sum(t[name] for t in taken)) / amount for name, amount in requests]
+            is_short = min(times, default=1) < 1
+            return node.key in leaving_soon, is_short, -min(times) if is_short else max(times, default=1)
+
+        yield from sorted((node for node in self._open.values() if self._fits(shape, node)), key=looseness)
 
     def _fits(self, shape: Shape, node: Node) -> bool:
         used, held = self._view.used(node.key), self._held[node.key]

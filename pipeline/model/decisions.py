@@ -121,8 +121,11 @@ class Steering(Value, frozen=True):
     """The soft taints that should be on nodes now. A node that is draining soon also gets names.FILL_LAST."""
 
     draining_soon: tuple[str, ...] = ()
-    fill_last: tuple[str, ...] = ()
+    fill_last: tuple[str, ...] = ()  # nodes and launches; the actuator lifts this taint where it wants pods to land
     until: Millis = 0
+
+    def funnels(self, now: Millis) -> bool:
+        return bool(self.fill_last) and now < self.until
 
 
 class RoundClosed(Value, frozen=True, tag=True):

@@ -23,7 +23,7 @@ from pipeline.planning.packing import Holes
 from pipeline.planning.provisioning import provision
 from pipeline.planning.refusals import Refusals
 from pipeline.planning.rounds import budget_to_spend
-from pipeline.planning.shard import doomed_slots, lasting_nodes
+from pipeline.planning.shard import doomed_slots, is_funnelled, lasting_nodes
 from pipeline.planning.snapshot import Snapshot
 from pipeline.planning.upkeep import keep_replicas, retire_nodes
 from pipeline.planning.wording import counted, listed
@@ -156,6 +156,11 @@ def _steering(docket: Docket, opened: RoundOpened) -> Steering | None:
     if snapshot.settings.mode == "act" and is_deciding:
         later = [slot for slot in doomed_slots(snapshot, opened) if slot not in docket.touched]
         names = sorted(snapshot.nodes[slot].key for slot in later if snapshot.acts_on(snapshot.pool_of[slot]))
-        return Steering(tuple(names), (), snapshot.now + STEERING_LASTS)
+        others = []
+        if is_funnelled(snapshot, opened):
+            others = [docket.name_of(slot) for slot in snapshot.holes(snapshot.board).slots.tolist()]
+            others += [move.to for decision in docket.decisions for move in decision.moves]
+            others += current.fill_last
+        return Steering(tuple(names), tuple(sorted(set(others).difference(names))), snapshot.now + STEERING_LASTS)
     is_over = snapshot.paused or not (opened.urgent or snapshot.is_repacking or snapshot.incomplete)
     return Steering() if is_over and current != Steering() else None

@@ -1,5 +1,8 @@
 """One shard's work in a round: a verdict for each of its nodes, and the packing of its share of the leavers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from pipeline.model.decisions import Draft, Proposal, RoundOpened
@@ -8,10 +11,12 @@ from pipeline.planning.drafts import Trial
 from pipeline.planning.judging import Judgement, judge
 from pipeline.planning.market import NO_MARKET, Market
 from pipeline.planning.polish import polish
-from pipeline.planning.snapshot import Snapshot
-from pipeline.planning.worth import worth_at
+from pipeline.planning.snapshot import NONE, Snapshot
+from pipeline.planning.worth import CRUMB, worth_at
 from pipeline.scheduling.labels import Mask
+from pipeline.scheduling.rules import HOST_KEY
 
+TIED, LARGE = 0, 3
 TOLERANCE = 0.5  # a pod that would waste more of a node's room than this, for its size, is better off on a new node
 POLISH_STEPS, POLISH_HEAT = 2000, 0.09  # for each pod; and as a share of Worth.crumb
 LARGEST_GROUP = 6  # nodes that one decision replaces together
@@ -46,6 +51,12 @@ def lasting_nodes(snapshot: Snapshot, opened: RoundOpened) -> Mask:
     return is_lasting & snapshot.is_ready
 
 
+def is_funnelled(snapshot: Snapshot, opened: RoundOpened) -> bool:
+    """Whether the repack is worth a soft taint on every node that has room: it moves more pods than there are nodes."""
+    pods = np.diff(snapshot.starts)[doomed_slots(snapshot, opened)].sum()
+    return bool(pods >= len(snapshot.nodes) or snapshot.steering.funnels(snapshot.now))
+
+
 class Packer:
     def __init__(self, snapshot: Snapshot, opened: RoundOpened, shard: int) -> None:
         self._snapshot, self._share, count = snapshot, opened.shares[shard], len(opened.shares)
@@ -56,7 +67,7 @@ class Packer:
         is_own = np.zeros(len(snapshot.nodes), np.bool_)
         is_own[np.flatnonzero(lasting_nodes(snapshot, opened))[shard::count]] = True
         # When acting, the scheduler places the pods, so a packing tighter than its own would only strand some.
-        as_scheduler = snapshot.settings.mode == "act"
+        as_scheduler = snapshot.settings.mode == "act" and not is_funnelled(snapshot, opened)
         self._holes = snapshot.holes(self._board, is_own)._replace(tolerance=TOLERANCE, as_scheduler=as_scheduler)
         self._budgets = dict(self._share.budgets)
         self._taken: list[Trial] = []
@@ -65,9 +76,13 @@ class Packer:
     def drafts(self) -> list[Draft]:
         snapshot = self._snapshot
         slots = [slot for slot in map(snapshot.layout.slot_of.get, self._share.leaving) if slot in self._doomed]
-        for pool in self._budgets:
+        for pool, budget in list(self._budgets.items()):
+            queue = [slot for slot in slots if slot is not None and snapshot.pool_of[slot] == pool]
+            with self._room_kept_for(queue[budget:] if budget else []):
+                queue[:budget] = [slot for slot in queue[:budget] if not self._delete(slot)]
+                self._polish()
             needy: list[int] = []  # nodes whose pods do not all fit in free room
-            for slot in (slot for slot in slots if slot is not None and snapshot.pool_of[slot] == pool):
+            for slot in queue:
                 if self._budgets[pool] == 0:
                     break
                 if not self._delete(slot):
@@ -78,6 +93,27 @@ class Packer:
             self._replace(needy)
         self._polish()
         return [self._retargeted(trial).draft() for trial in self._taken]
+
+    @contextmanager
+    def _room_kept_for(self, later: list[int]) -> Iterator[None]:
+        """Set room aside for the pods of later rounds that have few places to go: the large, and those tied to a zone."""
+        snapshot, world, kept = self._snapshot, self._snapshot.world, np.zeros_like(self._board.free)
+        if later:
+            pods = np.concatenate([snapshot.tenants_of(slot) for slot in later])
+            classes = world.pod_class[pods]
+            own = np.array(snapshot.pool_of) == snapshot.pool_of[later[0]]
+            is_tied = (world.reach[:, : len(own)][:, own].mean(axis=1) < 0.75)[world.reach_of]
+            is_zonal = world.groups[world.rules[:, 1], 0] != HOST_KEY
+            is_tied |= np.diff(np.concatenate([[0], np.cumsum(is_zonal)])[world.rule_start]) > 0
+            size = self._worth.of_class[classes] / (self._worth.crumb / CRUMB)
+            pods = self._worth.hardest_first(world, pods[(is_tied[classes] & (size > TIED)) | (size > LARGE)])
+            _, targets = trials.repack(
+                world, self._board, self._worth, NO_MARKET, self._holes, NONE, pods, snapshot.layout.homes, True
+            )
+            np.add.at(kept, targets[targets >= 0], world.request[world.pod_class[pods[targets >= 0]]])
+        self._board.free[:] -= kept
+        yield
+        self._board.free[:] += kept
 
     def _delete(self, slot: int) -> bool:
         return self._take(self._try([slot], NO_MARKET)) or (self._polish() and self._take(self._try([slot], NO_MARKET)))
