@@ -18,7 +18,7 @@ import psutil
 from pipeline.planning.rounds import warm_up
 from pipeline.simulation.generator import generate
 from tests.faults.site import MODES, Site, own_servers
-from tests.stack import isolate
+from tests.stack import isolate, wait_until
 
 MIB = 2**20
 
@@ -39,6 +39,7 @@ def main(mode, nodes, minutes, rate, seed):
         own_servers(mode, scenario.manifests) as servers,
         Site(catalog=scenario.catalog, flags=flags, processors=2, **servers) as site,
     ):
+        wait_until(lambda: "took the lease" in site.running("watcher")[0].log_text(), "the watcher", timeout=300)
         churn, samples, start = changes(site.cluster, random.Random(seed)), [], time.monotonic()
         while len(samples) < 30:
             next(churn)
