@@ -3,7 +3,7 @@
 import click
 
 from pipeline.cli.options import database_option, kafka_options
-from pipeline.cli.past import check_range, since_option, until_option, writing
+from pipeline.cli.past import check_range, log_progress, since_option, until_option, writing
 from pipeline.log.settings import KafkaSettings
 from pipeline.model.base import Millis
 from pipeline.report.text import counted, show_time
@@ -32,6 +32,7 @@ def export(file: str, since: Millis | None, until: Millis | None, database: str,
     check_range(since, until)
     with open_log(database, kafka) as source, writing(file, starting=MAGIC.partition(b"%")[0]) as target:
         replay = Replay.of_log(source, since, until)
-        written = write_export(target, replay.time, replay.state.checkpoint(), replay.records())
+        with log_progress(replay.tally):
+            written = write_export(target, replay.time, replay.state.checkpoint(), replay.records())
     span = f", from {show_time(replay.tally.first)} to {show_time(replay.tally.last)} UTC" if written else ""
     click.echo(f"Exported {counted(written, 'record')}{span}.", err=True)

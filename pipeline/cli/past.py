@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -11,10 +11,14 @@ import click
 
 from pipeline.cli.now import Time
 from pipeline.cli.options import option
+from pipeline.cli.progress import while_slow
 from pipeline.model.base import HOUR, MINUTE, SECOND, Millis, StowageError
+from pipeline.report.text import counted, show_time
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
+
+    from pipeline.services.replay import Tally
 
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": 24 * HOUR}
 
@@ -38,6 +42,10 @@ rows_output_option = option("--output", "-o", type=click.Choice(["table", "json"
 def check_range(since: Millis | None, until: Millis | None) -> None:
     if since is not None and until is not None and since > until:
         raise click.UsageError("--since is after --until")
+
+
+def log_progress(tally: "Tally") -> AbstractContextManager[None]:
+    return while_slow(lambda: f"Read {counted(tally.records, 'record')}, up to {show_time(tally.last)} UTC...")
 
 
 @contextmanager

@@ -20,6 +20,25 @@ def if_slow(message: str) -> Iterator[None]:
         timer.cancel()
 
 
+@contextmanager
+def while_slow(describe: Callable[[], str]) -> Iterator[None]:
+    """Says how far the work has come every few seconds, if it has come further."""
+
+    def report() -> None:
+        said = describe()
+        while not done.wait(PATIENCE_SECONDS):
+            if said != (said := describe()):
+                click.echo(said, err=True)
+
+    done = threading.Event()
+    (thread := threading.Thread(target=report, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def compile_kernels() -> None:
     from pipeline.planning.rounds import warm_up
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import click
 
 from pipeline.cli.options import database_option, kafka_options, option, settings_options
-from pipeline.cli.past import PastTime, check_range, since_option, until_option
+from pipeline.cli.past import PastTime, check_range, log_progress, since_option, until_option
 from pipeline.cli.progress import compile_kernels
 from pipeline.log.settings import KafkaSettings
 from pipeline.model.base import SECOND, Millis, StowageError
@@ -65,7 +65,11 @@ def replay(
     if at is not None:
         since = until = at
     started = time.perf_counter()
-    with _opened(file, database, kafka, since, until) as log, ThreadPoolExecutor(workers) as threads:
+    with (
+        _opened(file, database, kafka, since, until) as log,
+        ThreadPoolExecutor(workers) as threads,
+        log_progress(log.tally),
+    ):
         run_shards = threads.map if workers > 1 else map
         if at is not None:
             _write_cluster(log, at)

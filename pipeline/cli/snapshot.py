@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from pipeline.cli.inputs import input_options, load_inputs, output_file_option, write_output
+from pipeline.cli.progress import if_slow
 from pipeline.watcher.snapshots import write_snapshot
 
 
@@ -20,7 +21,8 @@ def snapshot(
     With no PATH, it reads the live cluster. A snapshot has names, labels, requests and constraints, and no environment
     value, command line, image, user data or foreign annotation.
     """
-    objects = load_inputs(paths, catalog, kubeconfig, context)
+    with if_slow("Reading the cluster..."):
+        objects = load_inputs(paths, catalog, kubeconfig, context)
     data = write_snapshot(objects, datetime.now(UTC).replace(microsecond=0))
     write_output(file, data)
     counts = Counter(type(each).__name__ for each in objects)

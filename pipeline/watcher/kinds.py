@@ -99,7 +99,7 @@ FIXED_KINDS = (
     Kind("ConfigMap", "Pause", "", "configmaps", RawPause, _read_pause, namespaced=True),
 )
 # fmt: on
-_BY_NAME = {kind.name: kind for kind in FIXED_KINDS}
+_BY_NAME = {kind.name.lower(): kind for kind in FIXED_KINDS}
 
 
 @lru_cache(maxsize=1024)
@@ -108,6 +108,6 @@ def kind_of(name: str, api_version: str = "") -> Kind | None:
     group = api_version.rpartition("/")[0]
     if name.endswith("NodeClass"):
         return node_class_kind(name, group)
-    kind = _BY_NAME.get(name)
+    kind = _BY_NAME.get(name.strip(" .").lower())  # passing over a hand-written `kind: pod` would empty its node
     # Without a group, a name can only be a slip for ours. DaemonSets and ReplicaSets once lived in "extensions".
     return kind if kind and group in ("", kind.group, "extensions") else None

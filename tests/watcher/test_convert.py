@@ -249,5 +249,6 @@ def test_storage_and_defaults():
 def test_every_watched_kind_is_read_and_no_namesake():
     assert {kind.model for kind in FIXED_KINDS} | {"NodeClass"} == set(WATCHED_KINDS)
     assert read("Node", apiVersion="longhorn.io/v1beta2") is None
+    assert read("node") == read("NODE.") == read("Node")
     pause = read("ConfigMap", "stowage-pause", metadata={"namespace": "kube-system"}, data={"reason": "why"})
     assert pause == Pause("kube-system/stowage-pause", "why")
