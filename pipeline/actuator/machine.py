@@ -66,7 +66,9 @@ class Actuator:
         alarm = "" if blindness else self._breaker.check()
         leaving = self._leaving(flights)
         steered = {key for key, pool in state.all(NodePool).items() if not why_not_acted_on(state.settings, pool)}
-        is_marked = self._marks.reconcile(leaving, set() if pause else steered, evictions.funnel.inlets, may_add=not blindness)
+        is_marked = self._marks.reconcile(
+            leaving, set() if pause else steered, evictions.funnel.inlets, may_add=not blindness
+        )
 
         self._is_opening = False
         if not blindness:

@@ -35,7 +35,9 @@ class Marks:
     def reconcile(self, leaving: dict[str, str], may_steer: set[str], inlets: Container[str], may_add: bool) -> bool:
         """Given each leaving node's decision and the pools to steer. Says whether the scheduler sees all our taints."""
         context, nodes = self._context, self._context.state.all(Node)
-        wanted = self._soft_taints(may_steer, inlets) | {name: (disrupted(decision),) for name, decision in leaving.items()}
+        wanted = self._soft_taints(may_steer, inlets) | {
+            name: (disrupted(decision),) for name, decision in leaving.items()
+        }
         for name in list(self._writes):
             self._follow(name, nodes.get(name))
         wrong = [

@@ -16,12 +16,16 @@ def reserved_cpu(millicores: int) -> int:
     return sum(max(0, min(millicores, end) - start) * points // 10_000 for start, end, points in bands)
 
 
+def reserved_memory(pods: int) -> int:
+    return (11 * pods + 255) * MIB
+
+
 def default_allocatable(millicores: int, nominal_mib: int, pods: int, arch: str) -> Resources:
     seen = nominal_mib - (64 if arch == "arm64" else 0)
-    memory = seen - math.ceil(seen * _HYPERVISOR_SHARE) - (11 * pods + 255) - 100
+    memory = (seen - math.ceil(seen * _HYPERVISOR_SHARE) - 100) * MIB - reserved_memory(pods)
     return {
         names.CPU: millicores - reserved_cpu(millicores),
-        names.MEMORY: max(0, memory) * MIB,
+        names.MEMORY: max(0, memory),
         names.PODS: pods,
         names.STORAGE: 17 * GIB,
     }

@@ -15,7 +15,6 @@ from pipeline.model.decisions import (
     Steering,
     Unplaced,
 )
-from pipeline.model.quantity import show_price
 from pipeline.planning.docket import Docket
 from pipeline.planning.drafts import Trial
 from pipeline.planning.launches import choice_of, site_of
@@ -26,7 +25,7 @@ from pipeline.planning.rounds import budget_to_spend
 from pipeline.planning.shard import doomed_slots, is_funnelled, lasting_nodes
 from pipeline.planning.snapshot import Snapshot
 from pipeline.planning.upkeep import keep_replicas, retire_nodes
-from pipeline.planning.wording import counted, listed
+from pipeline.planning.wording import show_consolidation
 from pipeline.scheduling.rules import OPENED
 
 STEERING_LASTS: Millis = 10 * MINUTE
@@ -133,20 +132,11 @@ def _take(docket: Docket, trial: Trial, holes: Holes) -> tuple[bool, bool]:
     # A repair may have taken every pod off a new node, which is then not launched.
     used = [slot for slot in range(first, board.tally[OPENED]) if not strays or slot in board.where[order]]
     ceilings = [trial.ceiling(snapshot, int(board.row[slot])) for slot in used]
-    message = _summary(snapshot, trial, [int(board.row[slot]) for slot in used])
+    choices = [choice_of(snapshot, int(board.row[slot])) for slot in used]
+    saving = int(snapshot.price[trial.remove].sum()) - sum(choice.price for choice in choices)
+    message = show_consolidation(len(slots), len(order), [choice.instance_type for choice in choices], saving)
     docket.add(reason, message, remove=trial.remove, opened=used, order=order, ceilings=ceilings)
     return True, strays > 0
-
-
-def _summary(snapshot: Snapshot, trial: Trial, rows: Sequence[int]) -> str:
-    choices = [choice_of(snapshot, row) for row in rows]
-    saving = show_price(int(snapshot.price[trial.remove].sum()) - sum(choice.price for choice in choices))
-    nodes, pods = counted(len(trial.remove), "node"), counted(len(trial.pods), "pod")
-    if choices:
-        return f"replacing {nodes} by {listed([choice.instance_type for choice in choices])} moves {pods} and saves {saving}"
-    if len(trial.pods):
-        return f"there is room elsewhere for the {pods} of {nodes}, and removing that saves {saving}"
-    return f"the node is empty, and removing it saves {saving}"
 
 
 def _steering(docket: Docket, opened: RoundOpened) -> Steering | None:
@@ -160,7 +150,8 @@ def _steering(docket: Docket, opened: RoundOpened) -> Steering | None:
         if is_funnelled(snapshot, opened):
             others = [docket.name_of(slot) for slot in snapshot.holes(snapshot.board).slots.tolist()]
             others += [move.to for decision in docket.decisions for move in decision.moves]
-            others += current.fill_last
+            standing = {name for host in snapshot.hosts for name in (host.node.key, host.launch)}
+            others += standing.intersection(current.fill_last)
         return Steering(tuple(names), tuple(sorted(set(others).difference(names))), snapshot.now + STEERING_LASTS)
     is_over = snapshot.paused or not (opened.urgent or snapshot.is_repacking or snapshot.incomplete)
     return Steering() if is_over and current != Steering() else None

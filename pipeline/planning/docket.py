@@ -26,14 +26,17 @@ class Docket:
         self.touched: set[int] = set()  # slots that this round removes or sends pods to
         # The time keeps names unique even where the log is lost and rounds are numbered afresh.
         self._stem = f"{np.base_repr(snapshot.now // 1000, 36).lower()}-{opened.number}"
+        self._prefix = f"new-{self._stem}-"
+        if snapshot.settings.mode == "plan":  # shorter, for people to read, but the input may be an earlier plan's end
+            self._prefix = f"new-{opened.number}-"
+            while any(node.key.startswith(self._prefix) for node in snapshot.nodes):
+                self._prefix += "0"
         self._shifted: dict[int, list[str]] = {}  # by topology group: the decisions that change its counts
 
     def name_of(self, slot: int) -> str:
         nodes = self.snapshot.nodes
         if slot >= len(nodes):
-            return (
-                f"new-{self._stem if self.snapshot.settings.mode != 'plan' else self._number}-{slot - len(nodes) + 1}"
-            )
+            return f"{self._prefix}{slot - len(nodes) + 1}"
         return (
             nodes[slot].key if self.snapshot.hosts[slot].exists else self.snapshot.hosts[slot].launch or nodes[slot].key
         )

@@ -9,6 +9,7 @@ from pipeline.model.base import Price
 from pipeline.model.decisions import Draft
 from pipeline.planning import trials
 from pipeline.planning.launches import lack_of_choice, offer_prices
+from pipeline.planning.market import Market
 from pipeline.planning.packing import Holes
 from pipeline.planning.snapshot import Snapshot
 from pipeline.planning.worth import Worth
@@ -27,6 +28,16 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, draft: Draft) -> "Trial":
         return cls(*(np.array(each, np.int32) for each in (draft.remove, draft.offers, draft.pods, draft.targets)))
+
+    @classmethod
+    def repacking(
+        cls, snapshot: Snapshot, board: Board, worth: Worth, market: Market, holes: Holes, slots: list[int]
+    ) -> "Trial":
+        """The best found for the pods of these nodes, in `holes` and on new nodes. The board is left as it was."""
+        world, remove = snapshot.world, np.array(slots, np.int32)
+        pods = worth.hardest_first(world, np.concatenate([snapshot.tenants_of(slot) for slot in slots]))
+        rows, targets = trials.repack(world, board, worth, market, holes, remove, pods, snapshot.layout.homes, True)
+        return cls(remove, rows, pods, targets)
 
     def draft(self, fallback: bool = False) -> Draft:
         remove, rows, pods, targets = (tuple(each.tolist()) for each in self)

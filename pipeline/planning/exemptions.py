@@ -108,7 +108,7 @@ def by_timers(state: State, host: Host, pool: NodePool | None, pods: Sequence[Po
     """What keeps a node for a while. `pods` are those that draining it would evict."""
     ledger, name = state.ledger, host.node.key
     if pool and pool.policy == "WhenEmpty" and pods:
-        return Pin("WhenEmpty", f"NodePool {pool.key}", f"NodePool {pool.key} consolidates only empty nodes")
+        return Pin("WhenEmpty", f"NodePool {pool.key}", f"NodePool {pool.key} removes only empty nodes (WhenEmpty)")
     if pool and pool.quiet_time:
         changed = max(
             state.memory.pod_events.get(name, 0),

@@ -13,10 +13,10 @@ from pipeline.model.plan import Explanation
 from pipeline.model.pods import Pod
 from pipeline.model.quantity import show_amounts, show_price
 from pipeline.planning.docket import Docket
+from pipeline.planning.enact import state_of
 from pipeline.planning.judging import Sweep, judge
 from pipeline.planning.launches import choice_of
 from pipeline.planning.pins import pin_of
-from pipeline.planning.plan import state_of
 from pipeline.planning.provisioning import provision
 from pipeline.planning.refusals import Refusals
 from pipeline.planning.rounds import open_round

@@ -46,7 +46,7 @@ def resource_prices(snapshot: Snapshot) -> dict[str, int]:
     reach = world.reach[:, market.row]
     is_wanted = reach[np.unique(world.reach_of[pods > 0])].any(axis=0) & (market.price > 0)
     room = np.maximum(0, world.room[market.row[is_wanted]])
-    pods *= reach.any(axis=1)[world.reach_of] & (world.request <= room.max(axis=0, initial=0)).all(axis=1)
+    pods *= np.any(reach[world.reach_of], axis=1) & (world.request <= room.max(axis=0, initial=0)).all(axis=1)
     demand = (world.request * pods[:, None]).sum(axis=0) / typical
     if not demand.any():
         return {}
@@ -79,7 +79,7 @@ def destination(snapshot: Snapshot) -> Solution:
     amount = np.bincount(fluid, size, len(kinds))
     mix = np.column_stack([np.bincount(fluid, each, len(kinds)) for each in request.T]) / amount[:, None]
     staying = np.bincount(snapshot.layout.homes[pods] * len(kinds) + fluid, size, count * len(kinds))
-    fluids = Fluids(amount, mix, reaches[kinds // _PROPORTIONS][:, places // _PROPORTIONS], basin)
+    fluids = Fluids(amount, mix, reaches[kinds // _PROPORTIONS][:, places // _PROPORTIONS], basin.astype(np.int32))
     return _solve(
         snapshot, market, fluids, room, staying.reshape(count, len(kinds)), snapshot.price - snapshot.toll, is_fixed
     )
@@ -107,7 +107,7 @@ def floor(snapshot: Snapshot) -> Solution:
 def _proportion(amounts: Floats) -> Indices:
     """Memory against cpu, in steps of the square root of two around the typical pod's."""
     steps = np.rint(2 * np.log2((amounts[:, 1] + 1e-9) / (amounts[:, 0] + 1e-9))) + _PROPORTIONS // 2
-    return np.clip(steps, 0, _PROPORTIONS - 1).astype(np.int32)
+    return np.asarray(np.clip(steps, 0, _PROPORTIONS - 1), np.int32)
 
 
 def _priced(snapshot: Snapshot) -> Market:
@@ -135,7 +135,7 @@ def _solve(
     program = Program(np.concatenate([fluids.amount, np.zeros(fluids.reaches.shape[1] * width)]))
 
     def rows_of(basins: np.ndarray) -> np.ndarray:
-        return kinds + basins[:, None] * width + np.arange(width)
+        return np.asarray(kinds + basins[:, None] * width + np.arange(width))
 
     node_rows = np.hstack([np.tile(np.arange(kinds), (count, 1)), rows_of(fluids.basin[:count])])
     program.add(cost / 1e6, node_rows, np.hstack([staying, room[:count]]), is_fixed * 1.0, 1)

@@ -14,10 +14,10 @@ from pipeline.planning.market import PROHIBITIVE
 from pipeline.planning.packing import NO_OFFER
 from pipeline.planning.pins import owner_of
 from pipeline.planning.snapshot import NONE, Snapshot
-from pipeline.planning.wording import counted, show_preferences, show_size
+from pipeline.planning.wording import counted, listed, show_preferences, show_rule, show_size
 from pipeline.scheduling.labels import Indices
 from pipeline.scheduling.limits import UNLIMITED
-from pipeline.scheduling.rules import Board, World
+from pipeline.scheduling.rules import FITS, Board, World
 
 
 class Judgement(NamedTuple):
@@ -31,7 +31,7 @@ class Sweep:
     def __init__(self, snapshot: Snapshot, world: World, board: Board, slots: Indices) -> None:
         self._snapshot, self.slots = snapshot, slots
         market, holes, starts = snapshot.replacements, snapshot.holes(board, snapshot.is_ready).slots, snapshot.starts
-        offers, self._targets = trials.sweep(
+        offers, self.rules, self._targets = trials.sweep(
             world, board, snapshot.worth, market, holes, slots, snapshot.tenants, starts, snapshot.layout.homes
         )
         self.rows: Indices = np.append(market.row, np.int32(NO_OFFER))[offers]
@@ -56,13 +56,13 @@ def judge(snapshot: Snapshot, slots: Indices, board: Board) -> Judgement:
     candidates = np.array([slot for slot in own if slot not in snapshot.exempt], np.int32)
     verdicts = {slot: _exempt(snapshot, slot) for slot in own if slot in snapshot.exempt}
     sweep, moves = Sweep(snapshot, snapshot.world, board, candidates), []
-    columns = (each.tolist() for each in (candidates, sweep.saving, sweep.left, sweep.hardest, sweep.rows))
-    for index, (slot, saving, left, hardest, row) in enumerate(zip(*columns, strict=True)):
+    columns = (each.tolist() for each in (candidates, sweep.saving, sweep.left, sweep.hardest, sweep.rows, sweep.rules))
+    for index, (slot, saving, left, hardest, row, rule) in enumerate(zip(*columns, strict=True)):
         if left and (saving <= 0 or snapshot.estimated[slot]):
-            verdicts[slot] = _stuck(snapshot, slot, left, hardest, row)
+            verdicts[slot] = _stuck(snapshot, slot, left, hardest, row, rule)
             continue
         trial = sweep.trial(index)
-        verdicts[slot] = _possible(snapshot, slot, trial, saving)
+        verdicts[slot] = verdict_on(snapshot, slot, trial, saving)
         if verdicts[slot].action != "keep" or verdicts[slot].reason == "SavesTooLittle":
             moves += [trial] if saving >= max(1, snapshot.toll[slot]) else []
     stuck = candidates[(sweep.left > 0) & (sweep.saving <= 0)]
@@ -82,10 +82,12 @@ def _unused(snapshot: Snapshot, slot: int) -> Price:
     return min((price * max(0, left) // whole for left, whole in zip(free, room, strict=True) if whole > 0), default=0)
 
 
-def _stuck(snapshot: Snapshot, slot: int, left: int, hardest: int, row: int) -> Verdict:
+def _stuck(snapshot: Snapshot, slot: int, left: int, hardest: int, row: int, rule: int) -> Verdict:
     name, pod = snapshot.nodes[slot].key, snapshot.pods[hardest]
     cause = f"pod {pod.key} ({show_size(pod.shape)})"
     cause += f" and {left - 1} more fit on no other node" if left > 1 else " fits on no other node"
+    if rule != FITS:
+        cause += f" (where there is room, it is kept off by {show_rule(snapshot.layout.topology.sources[rule])})"
     them = "them" if left > 1 else "it"
     if row == NO_OFFER:
         return Verdict(name, "keep", "NoRoomElsewhere", f"{cause}, and no one node that a pool can launch holds {them}")
@@ -96,14 +98,15 @@ def _stuck(snapshot: Snapshot, slot: int, left: int, hardest: int, row: int) -> 
     return Verdict(name, "keep", "NoCheaperNode", f"{cause}, and {offer}, is no cheaper than this one at {price}")
 
 
-def _possible(snapshot: Snapshot, slot: int, trial: Trial, saving: Price) -> Verdict:
+def verdict_on(snapshot: Snapshot, slot: int, trial: Trial, saving: Price) -> Verdict:
     name, pods, toll = snapshot.nodes[slot].key, counted(len(trial.pods), "pod"), int(snapshot.toll[slot])
     if not len(trial.pods):
         return Verdict(name, "empty", "Empty", "it runs no pod that would have to move", saving=saving)
     way = f"there is room for its {pods} on other nodes"
     if len(trial.rows):
-        choice = choice_of(snapshot, int(trial.rows[0]))
-        way = f"it can be replaced by {choice.instance_type} at {show_price(choice.price)}"
+        choices = [choice_of(snapshot, row) for row in trial.rows.tolist()]
+        types, price = listed([each.instance_type for each in choices]), sum(each.price for each in choices)
+        way = f"it can be replaced by {types} at {show_price(price)}"
     if saving < max(1, toll * snapshot.markup):
         needed = show_monthly(toll * snapshot.markup)
         message = f"{way}, but that saves {show_monthly(saving)} a month, and evicting {pods} must save {needed}"
@@ -112,8 +115,8 @@ def _possible(snapshot: Snapshot, slot: int, trial: Trial, saving: Price) -> Ver
         return Verdict(
             name, "keep", "TooFewChoices", f"{way}, but {lack}", f"NodePool {snapshot.pool_of[slot]}", saving
         )
-    action = "replace" if len(trial.rows) else "delete"
-    return Verdict(name, action, "Underutilized", f"{way}, which saves {show_price(saving)}", saving=saving)  # type: ignore[arg-type]
+    message = f"{way}, which saves {show_price(saving)}"
+    return Verdict(name, "replace" if len(trial.rows) else "delete", "Underutilized", message, saving=saving)
 
 
 def _held_by_limits(snapshot: Snapshot, board: Board, slots: Indices) -> dict[int, Verdict]:

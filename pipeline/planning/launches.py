@@ -7,7 +7,7 @@ from pipeline.model.base import Price, Resources
 from pipeline.model.decisions import Choice, Launch
 from pipeline.model.quantity import parse_quantity
 from pipeline.planning.snapshot import Snapshot
-from pipeline.scheduling.labels import Indices
+from pipeline.scheduling.labels import Amounts, Indices
 from pipeline.scheduling.offers import Site
 
 MOST_CHOICES = 20  # more if minValues or the spot rule need more
@@ -15,11 +15,20 @@ MOST_CHOICES = 20  # more if minValues or the spot rule need more
 
 def site_of(snapshot: Snapshot, row: int) -> Site:
     offers = snapshot.layout.offers
-    return offers.sites[offers.site[row - len(snapshot.nodes)]]
+    return offers.sites[int(offers.site[row - len(snapshot.nodes)])]
 
 
-def offer_prices(snapshot: Snapshot, rows: Indices) -> np.ndarray:
-    return snapshot.layout.offers.price[rows - len(snapshot.nodes)]
+def row_of(snapshot: Snapshot, launch: Launch) -> int:
+    """The offer that a launch was made from, in a snapshot of the same pools, pods and catalog."""
+    offers, choice = snapshot.layout.offers, launch.choices[0]
+    rows: list[int] = (np.flatnonzero(offers.price == choice.price) + len(snapshot.nodes)).tolist()
+    rows = [row for row in rows if choice_of(snapshot, row) == choice]
+    return max(rows, key=lambda row: len(offers.labels(row - len(snapshot.nodes)).items() & launch.labels.items()))
+
+
+def offer_prices(snapshot: Snapshot, rows: Indices) -> Amounts:
+    prices: Amounts = snapshot.layout.offers.price[rows - len(snapshot.nodes)]
+    return prices
 
 
 def choice_of(snapshot: Snapshot, row: int) -> Choice:

@@ -20,7 +20,7 @@ class Market(NamedTuple):
     segment: Indices
 
     def only(self, kept: Mask) -> "Market":
-        return Market(*(column[kept] for column in self))
+        return Market._make(column[kept] for column in self)
 
 
 NO_MARKET = Market(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int32))

@@ -29,7 +29,7 @@ def _gaps(state: State, snapshot: Snapshot) -> Iterator[str]:
     if not namespaces:
         signs.append("it has no pods")
     elif set(namespaces) <= _SYSTEM_NAMESPACES or len(namespaces) < 2:
-        signs.append(f"it has pods only in {listed(namespaces)}")
+        signs.append(f"it has pods only in the namespace{'s' * (len(namespaces) > 1)} {listed(namespaces)}")
     if not state.all(DisruptionBudget):
         signs.append("it has no PodDisruptionBudgets")
     if strays := sum(bool(snapshot.pods[pod].node) for pod in (snapshot.layout.homes < 0).nonzero()[0].tolist()):
@@ -49,10 +49,10 @@ def _assumptions(state: State, snapshot: Snapshot) -> Iterator[str]:
     if offers.sites and not any(offering.zone for kind in offers.catalog.types for offering in kind.offerings):
         where = listed(offers.zones, 6) if offers.zones != [""] else "one unnamed zone"
         yield f"The catalog names no zones, so every type is taken to be offered in {where}."
-    known = {key.partition("/")[2] for key in state.all(NodeClass)}
-    defaulted = {pool.node_class.partition("/")[2] for pool in offers.pools if pool.key not in offers.problems} - known
-    if defaulted := defaulted - {""}:
-        yield f"Defaults are assumed for the node class {listed(sorted(defaulted))}, which the input lacks."
+    known = {"", *(key.partition("/")[2] for key in state.all(NodeClass))}
+    named = sorted({pool.node_class.partition("/") for pool in offers.pools if pool.key not in offers.problems})
+    if defaulted := [f"{kind or 'NodeClass'} {name}" for kind, _, name in named if name not in known]:
+        yield f"Defaults are assumed for {listed(defaulted)}, which the input lacks."
     for pool in offers.pools:
         if problem := offers.problems.get(pool.key):
             yield f"NodePool {pool.key} can launch nothing: {problem}."

@@ -69,7 +69,7 @@ def _by_shape(shape: Shape) -> tuple[str, str] | None:
 def _by_volume(state: State, pod: Pod) -> tuple[str, str] | None:
     for mount in mounts_of(state, pod):
         if mount.local:
-            return "LocalVolume", f"has the data of its claim {mount.claim} on this node"
+            return "LocalVolume", f"has the data of its claim {mount.claim} on a local volume of this node"
         if mount.problem:
             return "UnknownVolume", f"has the claim {mount.claim}, which {mount.problem}"
     return None

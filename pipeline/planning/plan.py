@@ -1,43 +1,86 @@
 """Round after round on one state, with every decision taken to happen exactly as decided."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from pipeline.cluster.state import State
 from pipeline.model import names
 from pipeline.model.base import Millis
-from pipeline.model.decisions import Decision, RoundClosed, Verdict
-from pipeline.model.events import AnyObject, Event, Gone
-from pipeline.model.nodes import Node
-from pipeline.model.outcomes import Evicted, Progress
+from pipeline.model.decisions import Decision, Unplaced, Verdict
+from pipeline.model.events import AnyObject
 from pipeline.model.plan import NodeLoad, Plan
 from pipeline.model.pods import Pod
 from pipeline.planning import guide
 from pipeline.planning.arbiter import arbitrate
 from pipeline.planning.blockers import blockers_of
-from pipeline.planning.fleet import expected_node
+from pipeline.planning.enact import enact, state_of
 from pipeline.planning.notes import notes_on
 from pipeline.planning.rounds import open_round
 from pipeline.planning.shard import judge_shard, propose
+from pipeline.planning.shortcuts import without_detours
 from pipeline.planning.snapshot import Snapshot
-from pipeline.scheduling.labels import LabelTable
-from pipeline.scheduling.prices import catalog_of
-from pipeline.scheduling.reach import Reach
 
 MOST_ROUNDS = 10_000  # each round lowers the cost, so this bounds only budgets of one node in the largest clusters
+MOST_SECOND_LOOKS = 4
 
 
-def state_of(objects: Sequence[AnyObject], now: Millis) -> State:
-    state = State.of(objects)
-    state.fold([replace(state.settings, mode="plan", provider="simulated")], 0)
-    if not state.catalog.types:
-        state.fold([catalog_of(state.all(Node).values())], 0)  # for good, so that a type outlives its last node
-    state.settle(now)
-    return state
+class Ending(NamedTuple):
+    """Where some rounds led."""
+
+    decisions: tuple[Decision, ...]
+    snapshot: Snapshot
+    verdicts: list[Verdict]  # of the last round
+    unplaced: tuple[Unplaced, ...]
+
+
+class Rounds:
+    def __init__(
+        self, run_shards: Callable[..., Iterable[Any]], clock: Callable[[], float], on_round: Callable[[int], None]
+    ) -> None:
+        self._run_shards, self._clock, self._on_round = run_shards, clock, on_round
+        self.seconds, self._mark = dict.fromkeys(("sweep", "shards", "arbiter", "state"), 0.0), clock()
+        self.number = self.clashes = 0
+        self.first_verdicts: list[Verdict] = []
+        self.first_refusals: dict[str, Unplaced] = {}  # these speak of the nodes that were read, which users know
+
+    def play(self, state: State, snapshot: Snapshot, most: int, may_move_twice: bool = False) -> Ending:
+        decisions: list[Decision] = []
+        for _ in range(most):
+            decided, verdicts = self._one(state, snapshot)
+            if not decided:
+                break
+            decisions += decided
+            enact(state, snapshot, decided)
+            if may_move_twice:
+                state.ledger.filled_nodes.clear()
+            snapshot = Snapshot(state, snapshot.now)
+        return Ending(tuple(decisions), snapshot, verdicts, state.ledger.unplaced)
+
+    def _one(self, state: State, snapshot: Snapshot) -> tuple[tuple[Decision, ...], list[Verdict]]:
+        self.number, shards = self.number + 1, range(state.settings.shards)
+        self._on_round(self.number)
+        snapshot.replacements  # noqa: B018 - built here, or every worker would build it
+        self._spent_on("sweep" if self.number == 1 else "state")
+        judgements = list(self._run_shards(partial(judge_shard, snapshot), shards))
+        self._spent_on("sweep" if self.number == 1 else "shards")
+        opened = open_round(snapshot, self.number, with_outlook=False)
+        self._spent_on("arbiter")
+        proposals = list(self._run_shards(partial(propose, snapshot, opened), shards, judgements))
+        self._spent_on("shards")
+        closed = arbitrate(snapshot, opened, proposals)
+        self._spent_on("arbiter")
+        state.fold([closed], snapshot.now)
+        verdicts = sorted((each for proposal in proposals for each in proposal.verdicts), key=lambda each: each.node)
+        self.first_verdicts, self.clashes = self.first_verdicts or verdicts, self.clashes + closed.clashes
+        self.first_refusals = {each.pod: each for each in closed.unplaced or ()} | self.first_refusals
+        return closed.decisions, verdicts
+
+    def _spent_on(self, task: str) -> None:
+        began, self._mark = self._mark, self._clock()
+        self.seconds[task] += self._mark - began
 
 
 def make_plan(
@@ -46,80 +89,48 @@ def make_plan(
     rounds: int | None = None,
     run_shards: Callable[..., Iterable[Any]] = map,
     clock: Callable[[], float] = lambda: 0.0,
-    on_round: Callable[[int], None] | None = None,
+    on_round: Callable[[int], None] = lambda number: None,
 ) -> Plan:
-    seconds, mark = dict.fromkeys(("sweep", "shards", "arbiter", "state"), 0.0), clock()
+    played, state = Rounds(run_shards, clock, on_round), state_of(objects, now)
+    first, pods = Snapshot(state, now), len(state.all(Pod))
+    ending = played.play(state, first, rounds or MOST_ROUNDS)
+    if ending.decisions and not rounds:
+        ending = _with_second_looks(played, objects, state, ending)
 
-    def spent_on(task: str) -> None:
-        nonlocal mark
-        began, mark = mark, clock()
-        seconds[task] += mark - began
-
-    state = state_of(objects, now)
-    first = snapshot = Snapshot(state, now)
-    shards, pods = range(state.settings.shards), len(state.all(Pod))
-    closed: list[RoundClosed] = []
-    verdicts: list[list[Verdict]] = []
-    for number in range(1, (rounds or MOST_ROUNDS) + 1):
-        if on_round:
-            on_round(number)
-        snapshot.replacements  # noqa: B018 - built here, or every worker would build it
-        judgements = list(run_shards(partial(judge_shard, snapshot), shards))
-        spent_on("sweep" if number == 1 else "shards")
-        verdicts[1:] = [[verdict for judgement in judgements for verdict in judgement.verdicts]]
-        if number == 1:
-            notes = notes_on(state, snapshot)
-        opened = open_round(snapshot, number, with_outlook=False)
-        spent_on("arbiter")
-        proposals = list(run_shards(partial(propose, snapshot, opened), shards, judgements))
-        spent_on("shards")
-        closed.append(arbitrate(snapshot, opened, proposals))
-        spent_on("arbiter")
-        state.fold([closed[-1]], now)
-        if not closed[-1].decisions:
-            break
-        _enact(state, snapshot, closed[-1].decisions)
-        snapshot = Snapshot(state, now)
-        spent_on("state")
-
-    read = {host.node.key for host in first.hosts if host.exists}
-    kept = sorted(
-        (_as_kept(snapshot, each) for each in verdicts[-1] if each.node in read and each.node in state.all(Node)),
-        key=lambda each: each.node,
-    )
+    last, read = ending.snapshot, {host.node.key for host in first.hosts if host.exists}
+    kept = [_as_kept(last, each) for each in ending.verdicts if each.node in read and each.node in last.layout.slot_of]
     return Plan(
         pods,
         _loads(first),
-        _loads(snapshot),
-        sum(guide.floor(snapshot).cost.values()),
-        tuple(decision for each in closed for decision in each.decisions),
-        tuple(sorted(verdicts[0], key=lambda each: each.node)),
+        _loads(last),
+        sum(guide.floor(last).cost.values()),
+        ending.decisions,
+        tuple(each for each in played.first_verdicts if each.node in read),
         tuple(kept),
-        state.ledger.unplaced,
-        blockers_of(snapshot, kept),
-        notes,
-        sum(each.clashes for each in closed),
-        seconds,
+        tuple(played.first_refusals[each.pod] for each in ending.unplaced),
+        blockers_of(last, kept),
+        notes_on(state, first),
+        played.clashes,
+        played.seconds,
     )
 
 
-def _enact(state: State, snapshot: Snapshot, decisions: Sequence[Decision]) -> None:
-    gone = {name for decision in decisions for name in decision.remove}
-    pods = state.all(Pod)
-    changes: list[Event] = []
-    for decision in decisions:
-        for launch in decision.launch:
-            node = replace(expected_node(state, launch, launch.name), ready=True)
-            changes += [node, *_daemon_pods(snapshot, node)]
-        changes += [replace(pods[move.pod], node=move.to, unschedulable=False) for move in decision.moves]
-    state.fold(changes, 0)
-    claims = (host.claim for host in snapshot.hosts if host.node.key in gone)
-    changes = [Gone("Pod", pod.key) for pod in pods.values() if pod.node in gone]
-    changes += [*(Gone("Node", name) for name in gone), *(Gone("NodeClaim", claim.key) for claim in claims if claim)]
-    state.fold(changes, 0)
-    for decision in decisions:
-        evicted = (Evicted(decision.id, move.pod, move.uid or move.pod, move.source) for move in decision.moves)
-        state.fold([*(each for each in evicted if each.node), Progress(decision.id, "done")], snapshot.now)
+def _with_second_looks(played: Rounds, objects: Sequence[AnyObject], state: State, ending: Ending) -> Ending:
+    """Rounds never remove a node that they have filled, though a fresh plan from their end might.
+
+    So go on as that plan would, and then send each pod straight to where it ended up.
+    """
+    decisions, now = ending.decisions, ending.snapshot.now
+    for _ in range(MOST_SECOND_LOOKS):
+        state.ledger.filled_nodes.clear()
+        further = played.play(state, Snapshot(state, now), MOST_ROUNDS, may_move_twice=True)
+        if not further.decisions:
+            return further._replace(decisions=decisions)
+        state = state_of(objects, now)
+        decisions = without_detours(state, now, decisions + further.decisions)
+        if not decisions:
+            break
+    return ending
 
 
 def _as_kept(snapshot: Snapshot, verdict: Verdict) -> Verdict:
@@ -157,11 +168,3 @@ def _loads(snapshot: Snapshot) -> tuple[NodeLoad, ...]:
         for host, price, is_estimated, room, asked in columns
         if host.exists
     )
-
-
-def _daemon_pods(snapshot: Snapshot, node: Node) -> Iterator[Pod]:
-    own = np.zeros(1, np.int32)
-    reach = Reach(LabelTable([node.labels], own, own, 0), [node.taints], own)
-    for daemon in snapshot.layout.daemons:
-        if reach.passing(reach.demands(daemon.placement))[0]:
-            yield Pod(f"{daemon.namespace}/{daemon.owner.partition('/')[2]}-{node.key}", "", daemon, node.key)

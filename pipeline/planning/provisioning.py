@@ -33,7 +33,8 @@ def provision(docket: Docket) -> Indices:
         with _offered_domains(world, board, snapshot.market if is_wishful else None):
             order += [_pack(docket, world, batch) for batch in _batches(world, pods[board.where[pods] == NOWHERE])]
     _decide(docket, range(first, board.tally[OPENED]), np.concatenate(order))
-    return homeless[board.where[homeless] == NOWHERE]
+    left: Indices = homeless[board.where[homeless] == NOWHERE]
+    return left
 
 
 def _could_ever_fit(snapshot: Snapshot, pods: Indices) -> Mask:

@@ -7,17 +7,16 @@ import numpy as np
 
 from pipeline.model import names
 from pipeline.model.base import Resources
-from pipeline.model.pods import HostPort, PodTerm, Shape, Spread
+from pipeline.model.pods import HostPort, Shape
 from pipeline.model.pools import NodePool
 from pipeline.model.quantity import show_amounts
 from pipeline.model.selectors import Requirement, Taint
 from pipeline.planning.launches import lack_of_choice
 from pipeline.planning.snapshot import Snapshot
-from pipeline.planning.wording import counted, listed, show_against, show_terms
+from pipeline.planning.wording import counted, listed, show_against, show_rule, show_terms
 from pipeline.scheduling import rules
 from pipeline.scheduling.labels import Amounts, Indices, stable_key
 from pipeline.scheduling.reach import Demand, TooFewValues
-from pipeline.scheduling.topology import Shunned, Source
 from pipeline.scheduling.volumes import Mount
 
 
@@ -135,12 +134,13 @@ class Refusals:
             case Mount(claim=claim, node_terms=terms):
                 return f"its claim {claim}, whose volume needs {show_terms(terms)}"
             case TooFewValues(requirement, found):
-                return f"the pool's minValues of {requirement.min_values} for {requirement.key}, of which it can use {found}"
+                floor = f"minValues of {requirement.min_values} for {requirement.key}"
+                return f"the pool's {floor}, of which it can use {found}"
             case (HostPort() as port, Shape() as daemon):
                 holder = f"DaemonSet {daemon.namespace}/{daemon.owner.partition('/')[2]}"
                 return f"its host port {port.port}/{port.protocol}, which {holder} holds"
             case terms:
-                return f"its need for {show_terms(terms)}"  # type: ignore[arg-type]
+                return f"its need for {show_terms(terms)}"
 
     def _shortfall(self, pod: int, room: Amounts, whose: str) -> str:
         shape, request = self._snapshot.pods[pod].shape, self._world.request[self._world.pod_class[pod]].tolist()
@@ -159,10 +159,8 @@ class Refusals:
         found = self.objections(pod, rows)
         if (found == rules.FITS).any():
             return ""
-        number = self._world.pod_class[pod]
-        sources = [source for _, source in self._layout.topology.rules[number]]
-        broken = Counter((found[found >= 0] - self._world.rule_start[number]).tolist())
-        causes = listed([_show_rule(sources[rule]) for rule, _ in broken.most_common()])
+        sources, broken = self._layout.topology.sources, Counter(found[found >= 0].tolist())
+        causes = listed([show_rule(sources[rule]) for rule, _ in broken.most_common()])
         return f"wherever there is room, it is kept off by {causes}" if broken else no_room
 
     def _by_limits(self, rows: Indices, cheapest: int) -> str:
@@ -178,15 +176,3 @@ class Refusals:
         amounts = int(limits.ceilings[limit]), max(0, int(headroom[limit])), int(world.usage[cheapest, column])
         ceiling, left, needed = show_amounts(resource, *amounts)
         return f"its limit on {resource} is {ceiling}, of which {left} is left, and a node for this pod takes {needed}"
-
-
-def _show_rule(source: Source) -> str:
-    match source:
-        case Spread():
-            return f"its topology spread by {source.topology_key} (maxSkew {source.max_skew})"
-        case Shunned(term, workload):
-            return f"the anti-affinity by {term.topology_key} of {workload}"
-        case HostPort():
-            return f"its host port {source.port}/{source.protocol}, which another pod holds"
-        case PodTerm():
-            return f"its pod affinity or anti-affinity by {source.topology_key} to {show_terms([source.selector])}"

@@ -43,7 +43,10 @@ def urgent_work(state: State, now: Millis) -> frozenset[str]:
 
 def warm_up() -> None:
     """Compile the kernels, or load them from their cache, by running each on a cluster of one node."""
-    objects = [Node("node", allocatable={"pods": 1}), Pod("ns/pod", "", Shape("ns", "", (("pods", 1),)))]
+    objects: list[Node | Pod] = [
+        Node("node", allocatable={"pods": 1}),
+        Pod("ns/pod", "", Shape("ns", "", (("pods", 1),))),
+    ]
     snapshot = Snapshot(State.of(objects), 0)
     common, holes, homes = (snapshot.world, snapshot.board, snapshot.worth), snapshot.holes(snapshot.board), NONE
     trials.sweep(*common, snapshot.market, holes.slots, NONE, snapshot.tenants, snapshot.starts, homes)

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from pipeline.model.decisions import Draft, Proposal, RoundOpened
+from pipeline.model import names
+from pipeline.model.decisions import Draft, Proposal, RoundOpened, Verdict
 from pipeline.planning import trials
 from pipeline.planning.drafts import Trial
-from pipeline.planning.judging import Judgement, judge
+from pipeline.planning.judging import Judgement, judge, verdict_on
 from pipeline.planning.market import NO_MARKET, Market
 from pipeline.planning.polish import polish
 from pipeline.planning.snapshot import NONE, Snapshot
@@ -16,7 +17,8 @@ from pipeline.planning.worth import CRUMB, worth_at
 from pipeline.scheduling.labels import Mask
 from pipeline.scheduling.rules import HOST_KEY
 
-TIED, LARGE = 0, 3
+LARGE = 3  # in typical pods
+TIED = 0.75  # a pod that may use less than this share of its pool's nodes has few places to go
 TOLERANCE = 0.5  # a pod that would waste more of a node's room than this, for its size, is better off on a new node
 POLISH_STEPS, POLISH_HEAT = 2000, 0.09  # for each pod; and as a share of Worth.crumb
 LARGEST_GROUP = 6  # nodes that one decision replaces together
@@ -34,7 +36,26 @@ def judge_shard(snapshot: Snapshot, shard: int) -> Judgement:
 def propose(snapshot: Snapshot, opened: RoundOpened, shard: int, judgement: Judgement) -> Proposal:
     drafts = Packer(snapshot, opened, shard).drafts() if shard < len(opened.shares) else []
     drafts += [trial.draft(fallback=bool(len(trial.pods))) for trial in judgement.moves]
-    return Proposal(opened.number, shard, snapshot.digest, tuple(judgement.verdicts), tuple(drafts))
+    verdicts = _with_spot_splits(snapshot, opened, judgement.verdicts)
+    return Proposal(opened.number, shard, snapshot.digest, tuple(verdicts), tuple(drafts))
+
+
+def _with_spot_splits(snapshot: Snapshot, opened: RoundOpened, verdicts: list[Verdict]) -> Iterator[Verdict]:
+    """The sweep tries one new node. Where several would pay and only the spot rule forbids them, say that."""
+    spot = {
+        snapshot.nodes[slot].key
+        for slot in doomed_slots(snapshot, opened)
+        if snapshot.nodes[slot].capacity_type == names.SPOT
+    }
+    board = snapshot.board.copy() if spot else snapshot.board
+    for verdict in verdicts:
+        if verdict.node in spot and verdict.reason == "NoCheaperNode":
+            slot = snapshot.layout.slot_of[verdict.node]
+            trial = Trial.repacking(snapshot, board, snapshot.worth, snapshot.replacements, snapshot.no_holes, [slot])
+            split = verdict_on(snapshot, slot, trial, trial.saving(snapshot)) if trial.is_whole else verdict
+            yield split if split.reason == "TooFewChoices" else verdict
+        else:
+            yield verdict
 
 
 def doomed_slots(snapshot: Snapshot, opened: RoundOpened) -> list[int]:
@@ -96,17 +117,17 @@ class Packer:
 
     @contextmanager
     def _room_kept_for(self, later: list[int]) -> Iterator[None]:
-        """Set room aside for the pods of later rounds that have few places to go: the large, and those tied to a zone."""
+        """Set room aside for the pods of later rounds that have few places to go: the large and the tied."""
         snapshot, world, kept = self._snapshot, self._snapshot.world, np.zeros_like(self._board.free)
         if later:
             pods = np.concatenate([snapshot.tenants_of(slot) for slot in later])
             classes = world.pod_class[pods]
             own = np.array(snapshot.pool_of) == snapshot.pool_of[later[0]]
-            is_tied = (world.reach[:, : len(own)][:, own].mean(axis=1) < 0.75)[world.reach_of]
+            is_tied = (world.reach[:, : len(own)][:, own].mean(axis=1) < TIED)[world.reach_of]
             is_zonal = world.groups[world.rules[:, 1], 0] != HOST_KEY
             is_tied |= np.diff(np.concatenate([[0], np.cumsum(is_zonal)])[world.rule_start]) > 0
             size = self._worth.of_class[classes] / (self._worth.crumb / CRUMB)
-            pods = self._worth.hardest_first(world, pods[(is_tied[classes] & (size > TIED)) | (size > LARGE)])
+            pods = self._worth.hardest_first(world, pods[is_tied[classes] | (size > LARGE)])
             _, targets = trials.repack(
                 world, self._board, self._worth, NO_MARKET, self._holes, NONE, pods, snapshot.layout.homes, True
             )
@@ -140,19 +161,13 @@ class Packer:
             self._replace(slots[len(slots) // 2 :])
 
     def _try(self, slots: list[int], market: Market) -> Trial:
-        snapshot, remove = self._snapshot, np.array(slots, np.int32)
-        pods = self._worth.hardest_first(snapshot.world, np.concatenate([snapshot.tenants_of(slot) for slot in slots]))
-        rows, targets = trials.repack(
-            snapshot.world, self._board, self._worth, market, self._holes, remove, pods, snapshot.layout.homes, True
-        )
-        return Trial(remove, rows, pods, targets)
+        return Trial.repacking(self._snapshot, self._board, self._worth, market, self._holes, slots)
 
     def _take(self, trial: Trial) -> bool:
         snapshot, pool = self._snapshot, self._snapshot.pool_of[trial.remove[0]]
-        no_holes = self._holes._replace(slots=self._holes.slots[:0])
         if len(trial.remove) > self._budgets[pool] or not trial.is_worthwhile(snapshot):
             return False
-        if not trial.carry_out(snapshot, self._board, self._worth, no_holes)[0]:
+        if not trial.carry_out(snapshot, self._board, self._worth, snapshot.no_holes)[0]:
             return False
         self._budgets[pool] -= len(trial.remove)
         self._taken.append(trial)

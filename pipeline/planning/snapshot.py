@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.cluster.state import State
 from pipeline.model.base import Millis
 from pipeline.model.control import Pause, Unreadable
-from pipeline.model.decisions import CONSOLIDATION
+from pipeline.model.decisions import CONSOLIDATION, Reason
 from pipeline.model.pods import Pod
 from pipeline.model.pools import NodePool
 from pipeline.planning import exemptions, trials
@@ -93,8 +93,12 @@ class Snapshot:
         count = len(self.nodes) if among is not None else board.tally[OPENED]
         is_hole = (board.closures[:count] == 0) & (np.maximum(0, board.free[:count]) >= self._least_request).all(axis=1)
         slots = np.flatnonzero(is_hole if among is None else is_hole & among)
-        slots = slots[np.argsort(board.free[slots, 0], kind="stable")].astype(np.int32)
-        return Holes(slots, np.zeros(len(self.world.request), np.int32), width)
+        by_cpu = slots[np.argsort(board.free[slots, 0], kind="stable")].astype(np.int32)
+        return self.no_holes._replace(slots=by_cpu, width=width)
+
+    @cached_property
+    def no_holes(self) -> Holes:
+        return Holes(NONE, np.zeros(len(self.world.request), np.int32), 0)
 
     @cached_property
     def is_ready(self) -> Mask:
@@ -187,7 +191,7 @@ class Snapshot:
         return exempt
 
     def _by_budget(self, pool: str, has_pods: bool) -> Pin | None:
-        reason = "Underutilized" if has_pods else "Empty"
+        reason: Reason = "Underutilized" if has_pods else "Empty"
         if self._allowances.allowed[pool, reason]:
             return None
         problem = budget_problem(self.pools[pool])

@@ -11,12 +11,14 @@ from pipeline.planning.worth import Worth
 from pipeline.scheduling.compiled import kernel, step
 from pipeline.scheduling.labels import Indices
 from pipeline.scheduling.rules import (
+    FITS,
     LOOKING_AHEAD,
     NOWHERE,
     OPENED,
     PLACED,
     Board,
     World,
+    broken_rule,
     can_open,
     count_node,
     fits,
@@ -73,16 +75,17 @@ def sweep(
     tenants: Indices,
     starts: Indices,
     homes: Indices,
-) -> tuple[Indices, Indices]:
+) -> tuple[Indices, Indices, Indices]:
     """Try each node alone: its pods go to free room in `slots`, and the rest to one new node.
 
-    Returns for each node the offer that the rest needs, if any does, and for each entry of `tenants` its target.
+    Returns for each node the offer that the rest needs, if any does, and the rule, if any, that kept the first of the
+    rest out of free room; and for each entry of `tenants` its target.
     `slots` is sorted by free cpu, so that the first fit is a tight one.
     """
     holes = Holes(slots, np.full(len(world.request), -1, np.int32), 1, np.inf, False)
     offers, targets = np.full(len(nodes), NO_OFFER, np.int32), np.zeros(len(tenants), np.int32)
     need, failed = np.empty(len(worth.price), np.int64), np.empty(_segments(market), np.int32)
-    opened = board.tally[OPENED]
+    opened, rules = board.tally[OPENED], np.full(len(nodes), FITS, np.int32)
     for index in range(len(nodes)):
         start = starts[nodes[index]]
         pods = tenants[start : starts[nodes[index] + 1]]
@@ -91,11 +94,25 @@ def sweep(
                 holes.first[world.pod_class[pod]] = _first_with_room(world, board, slots, world.pod_class[pod])
         _begin(world, board, nodes[index : index + 1], pods)
         if place_in_holes(world, board, worth, holes, pods, homes):
+            rules[index] = _rule_in_the_way(world, board, holes, pods)
             offers[index] = cheapest_for_all(world, board, market, pods, need, failed)
         for number in range(len(pods)):
             targets[start + number] = _target(board, pods[number], opened)
         _undo(world, board, nodes[index : index + 1], pods, homes, opened)
-    return offers, targets
+    return offers, rules, targets
+
+
+@step
+def _rule_in_the_way(world: World, board: Board, holes: Holes, pods: Indices) -> int:
+    first = 0
+    while board.where[pods[first]] != NOWHERE:
+        first += 1
+    pod_class = world.pod_class[pods[first]]
+    if world.rule_start[pod_class] < world.rule_start[pod_class + 1]:
+        for slot in holes.slots[holes.first[pod_class] :]:
+            if has_room(world, board, pod_class, slot) and not board.closures[slot]:
+                return broken_rule(world, board, pod_class, slot)
+    return FITS
 
 
 @step

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from pipeline.model import names
-from pipeline.model.pods import Shape
-from pipeline.model.quantity import show_amounts
+from pipeline.model.base import Price
+from pipeline.model.pods import HostPort, PodTerm, Shape, Spread
+from pipeline.model.quantity import show_amounts, show_price
 from pipeline.model.selectors import Selector
+from pipeline.scheduling.topology import Shunned, Source
 
 
 def counted(count: int, noun: str) -> str:
@@ -16,6 +18,28 @@ def counted(count: int, noun: str) -> str:
 def listed(items: Sequence[str], most: int = 3) -> str:
     shown = [*items[:most], *([f"{len(items) - most:,} more"] if len(items) > most else [])]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def show_consolidation(node_count: int, pod_count: int, launched_types: Sequence[str], saving: Price) -> str:
+    nodes, pods = counted(node_count, "node"), counted(pod_count, "pod")
+    if launched_types:
+        gain = f"saves {show_price(saving)}" if saving > 0 else "makes room for the decisions that follow"
+        return f"replacing {nodes} by {listed(launched_types)} moves {pods} and {gain}"
+    if pod_count:
+        return f"there is room elsewhere for the {pods} of {nodes}, and removing that saves {show_price(saving)}"
+    return f"the node is empty, and removing it saves {show_price(saving)}"
+
+
+def show_rule(source: Source) -> str:
+    match source:
+        case Spread():
+            return f"its topology spread by {source.topology_key} (maxSkew {source.max_skew})"
+        case Shunned(term, workload):
+            return f"the anti-affinity by {term.topology_key} of {workload}"
+        case HostPort():
+            return f"its host port {source.port}/{source.protocol}, which another pod holds"
+        case PodTerm():
+            return f"its pod affinity or anti-affinity by {source.topology_key} to {show_terms([source.selector])}"
 
 
 def show_against(shape: Shape, resource: str, asked: int, *others: int) -> list[str]:

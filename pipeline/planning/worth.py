@@ -1,7 +1,7 @@
 """What resources are worth, which is how pods and free room of different shapes are compared."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from pipeline.scheduling.labels import Amounts, Indices
 from pipeline.scheduling.layout import COMMON, MEMORY_AND_PAGES, Layout
 from pipeline.scheduling.rules import Board, World
 
-Floats: TypeAlias = NDArray[np.float64]
+Floats: TypeAlias = NDArray[Any]  # float64, which NumPy's stubs lose track of
 
 PRICE_UNITS = 1 << 30
 NO_POD = -1

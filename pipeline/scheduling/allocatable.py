@@ -6,11 +6,10 @@ from math import ceil
 from pipeline.model import names
 from pipeline.model.base import Resources
 from pipeline.model.catalog import InstanceType
+from pipeline.model.eks import DEFAULT_DISK, GIB, MIB, reserved_cpu, reserved_memory
 from pipeline.model.pools import NodeClass
 from pipeline.model.quantity import parse_quantity
 
-MIB, GIB = 1 << 20, 1 << 30
-_CPU_BANDS = ((0, 1000, 600), (1000, 2000, 100), (2000, 4000, 50), (4000, 1 << 40, 25))  # reserved, in basis points
 _LOCAL_DISK = "karpenter.k8s.aws/instance-local-nvme"
 
 
@@ -46,15 +45,12 @@ def _configured(kind: InstanceType, node_class: NodeClass) -> Resources:
 
     cpu = room.get(names.CPU, 0) - system.get(names.CPU, 0)
     if names.CPU in kube:
-        cpu += sum(max(0, min(cores, top) - low) * share // 10_000 for low, top, share in _CPU_BANDS) - kube[names.CPU]
+        cpu += reserved_cpu(cores) - kube[names.CPU]
 
-    def reserved_for(pod_count: int) -> int:
-        return (11 * pod_count + 255) * MIB
-
-    memory = room.get(names.MEMORY, 0) + reserved_for(default_pods) + 100 * MIB
+    memory = room.get(names.MEMORY, 0) + reserved_memory(default_pods) + 100 * MIB
     counts_real_pods = node_class.ami_family.startswith(("Bottlerocket", "Windows"))
     memory -= (
-        kube.get(names.MEMORY, reserved_for(pods if counts_real_pods else default_pods))
+        kube.get(names.MEMORY, reserved_memory(pods if counts_real_pods else default_pods))
         + system.get(names.MEMORY, 0)
         + _threshold(node_class.eviction_hard.get("memory.available", "100Mi"), memory)
     )
@@ -63,7 +59,7 @@ def _configured(kind: InstanceType, node_class: NodeClass) -> Resources:
     local = kind.labels.get(_LOCAL_DISK, "")
     disk = int(local) * 10**9 if node_class.raid0 and local.isdecimal() else node_class.disk
     if disk or names.STORAGE in kube | system or "nodefs.available" in node_class.eviction_hard:
-        disk = disk or 20 * GIB
+        disk = disk or DEFAULT_DISK
         held_back = kube.get(names.STORAGE, GIB) + system.get(names.STORAGE, 0)
         threshold = _threshold(node_class.eviction_hard.get("nodefs.available", "10%"), disk)
         changed[names.STORAGE] = disk - held_back - threshold

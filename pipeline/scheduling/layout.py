@@ -9,7 +9,7 @@ from pipeline.cluster.state import State
 from pipeline.model import names
 from pipeline.model.base import Resources
 from pipeline.model.nodes import Node
-from pipeline.model.pods import DaemonSet, Namespace, Pod
+from pipeline.model.pods import DaemonSet, Namespace, Pod, PodTerm, Spread
 from pipeline.model.selectors import Taint
 from pipeline.model.volumes import AttachLimits
 from pipeline.scheduling import rules
@@ -51,7 +51,7 @@ class Layout:
         self._sizes_pages = any(pool.hugepage_percent for pool in self.offers.pools)
         requests = self.matrix([dict(each) for each in asked])
         self._request = requests[: len(classes.all)]
-        self.allocatable = np.concatenate([self._node_allocatable(state), self._offer_allocatable()])
+        self.allocatable = np.concatenate([self._node_allocatable(state), self._offer_allocatable(state)])
         self.overhead = np.zeros_like(self.allocatable)
         for rows, request in zip(self.daemon_rows, requests[len(classes.all) :], strict=True):
             self.overhead += np.outer(rows, request)
@@ -116,9 +116,12 @@ class Layout:
         ]
         return self.matrix(rooms, _MANY_ATTACHMENTS)
 
-    def _offer_allocatable(self) -> Amounts:
+    def _offer_allocatable(self, state: State) -> Amounts:
+        # A type whose attach limit is not known is taken to have the least that any node has shown.
+        shown = (each for room in state.memory.learned.values() for each in room.items())
+        least = dict(sorted((each for each in shown if each[0].startswith(names.ATTACHMENTS_PREFIX)), reverse=True))
         offers = self.offers
-        room = self.matrix([machine.allocatable for machine in offers.machines], _MANY_ATTACHMENTS)[offers.machine]
+        room = self.matrix([least | each.allocatable for each in offers.machines], _MANY_ATTACHMENTS)[offers.machine]
         for number, site in enumerate(offers.sites):
             for name, percent in site.pool.hugepage_percent.items():
                 if name in self.resources:
@@ -197,7 +200,8 @@ def _asked_labels(classes: Classes) -> dict[str, set[str]]:
     terms = {term for each in classes.all for mount in each.mounts for term in mount.node_terms}
     for each in placements:
         terms.update((each.node_selector, *each.node_terms, *(term.selector for term in each.preferred_nodes)))
-        for rule in (*each.spreads, *each.affinity, *each.anti_affinity):
+        between_pods: tuple[Spread | PodTerm, ...] = (*each.spreads, *each.affinity, *each.anti_affinity)
+        for rule in between_pods:
             asked.setdefault(rule.topology_key, set())
     for requirement in itertools.chain(*terms):
         asked.setdefault(requirement.key, set()).update(requirement.values)

@@ -67,7 +67,7 @@ class Offers:
         del self._state
 
     def labels(self, offer: int) -> dict[str, str]:
-        labels = self.machines[self.machine[offer]].kind.labels | self.sites[self.site[offer]].labels
+        labels = self.machines[int(self.machine[offer])].kind.labels | self.sites[int(self.site[offer])].labels
         return {key: labels[stable_key(key)] for key in self._asked if stable_key(key) in labels} | labels
 
     def _offers_of(self, pool: NodePool) -> np.ndarray:

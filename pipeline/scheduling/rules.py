@@ -53,7 +53,7 @@ class Board(NamedTuple):
     tally: Indices
 
     def copy(self) -> "Board":
-        return Board(*(array.copy() for array in self))
+        return Board._make(array.copy() for array in self)
 
 
 @step

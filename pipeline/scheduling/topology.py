@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from pipeline.model import names
 from pipeline.model.pods import HostPort, Namespace, PodTerm, Spread
 from pipeline.model.selectors import Selector, matches
@@ -59,6 +61,7 @@ class Topology:
         for term, owners in shunning.items():
             self._add_inverse(term, owners)
         self._add_ports(port_users)
+        self.sources = [source for each in self.rules for _, source in each]  # by the kernels' rule number
 
     def _group(self, identity: Hashable, key: str, members: Iterable[int], scope: int = NO_SCOPE) -> int:
         identity = identity, key, scope
@@ -114,7 +117,8 @@ class Topology:
                 self.rules[number].append((Rule(TOGETHER, group, counts_itself=number in self._members[group]), term))
         for term in placement.anti_affinity:
             if not term.weight or _is_wanted(each, term.topology_key):
-                group = self._group((term,), term.topology_key, self._matched(term))
+                shunned = _as_scheduler_reads(term)
+                group = self._group((shunned,), term.topology_key, self._matched(shunned))
                 self.rules[number].append((Rule(APART, group), term))
 
     def _add_inverse(self, term: PodTerm, owners: list[int]) -> None:
@@ -137,6 +141,12 @@ class Topology:
             group = self._group(port, names.HOSTNAME, rivals)
             for number in numbers:
                 self.rules[number].append((Rule(APART, group), port))
+
+
+def _as_scheduler_reads(term: PodTerm) -> PodTerm:
+    """kube-scheduler also tries a pod's own namespace selector on no labels at all, which NotIn lets pass."""
+    is_negative = term.namespace_selector and matches(term.namespace_selector, {})
+    return replace(term, namespace_selector=()) if is_negative else term
 
 
 def _is_wanted(each: PodClass, topology_key: str) -> bool:

@@ -26,6 +26,7 @@ class Referee:
         self.world = World(objects, now)
         self.filters, self.controllers = Filters(self.world), Controllers(self.world, Faults())
         self.moved: set[str] = set()
+        self._awaited: Counter[str] = Counter()  # by node: the moves to it that are still to come
 
     def cost(self) -> int:
         return sum(self.world.price_of(node) or 0 for node in self.world.all(Node).values())
@@ -33,6 +34,7 @@ class Referee:
     def faults(self, plan: Plan) -> Iterator[str]:
         """Leaves the world as the plan would."""
         world, first_nodes = self.world, set(self.world.all(Node))
+        self._awaited.update(move.to for decision in plan.decisions for move in decision.moves)
         for number, group in groupby(plan.decisions, lambda decision: decision.round):
             sizes, spent = Counter(node.pool for node in world.all(Node).values()), Counter[str]()
             for decision in group:
@@ -85,8 +87,11 @@ class Referee:
             yield from (f"{pod.key} to {move.to}: {rule}" for rule in self.filters.objections(pod, move.to))
             world.update(pod, node=move.to, phase="Running", ready=True, unschedulable=False)
             self.moved.add(pod.key)
+            self._awaited[move.to] -= 1
         yield from (f"{pod.key} has no place" for pod in homeless if not world.all(Pod)[pod.key].node)
         for pool in {launch.pool for launch in decision.launch}:
             yield from (f"{pool} is past its limit of {r}" for r in over_limits(pools[pool], world.all(Node).values()))
-        if decision.reason in CONSOLIDATION and self.cost() >= before:
+        # A plan may launch a node ahead of the later decisions that fill it.
+        is_ahead = any(self._awaited[launch.name] for launch in decision.launch)
+        if decision.reason in CONSOLIDATION and self.cost() >= before and not is_ahead:
             yield "it saves nothing"
