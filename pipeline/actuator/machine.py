@@ -256,7 +256,9 @@ class Actuator:
                 context.tell(node.key, "Launched", f"{decision.reason}: {decision.message} ({decision.id})")
 
     def _are_bound(self, decision: Decision) -> bool:
-        pods = self._context.state.all(Pod)
+        pods, flights = self._context.state.all(Pod), self._context.state.ledger.flights.values()
+        if decision.spare and any(f.decision.round == decision.round and not f.decision.spare for f in flights):
+            return False
         return all(move.pod not in pods or pods[move.pod].node for move in decision.moves)
 
     def _terminate(self, flight: Flight) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Container
 from pipeline.actuator.context import Context
 from pipeline.model import names
 from pipeline.model.base import SECOND, Millis
+from pipeline.model.decisions import Steering
 from pipeline.model.nodes import Node
 from pipeline.model.selectors import Taint
 
@@ -77,8 +78,10 @@ class Marks:
     def _soft_taints(self, pools: set[str], inlets: Container[str]) -> dict[str, tuple[Taint, ...]]:
         steering, nodes = self._context.state.ledger.steering, self._context.state.all(Node)
         if steering.until <= self._context.now:
-            return {}
-        found = (nodes.get(name) or self._context.view.node_of(name, "") for name in steering.fill_last)
+            steering = Steering()
+        flights = self._context.state.ledger.flights.values()
+        spares = (launch.name for flight in flights if flight.decision.spare for launch in flight.decision.launch)
+        found = (nodes.get(name) or self._context.view.node_of(name, "") for name in (*steering.fill_last, *spares))
         taints: dict[str, tuple[Taint, ...]] = {n.key: (_FILL_LAST,) for n in found if n and n.key not in inlets}
         taints |= dict.fromkeys(steering.draining_soon, (_DRAINING_SOON, _FILL_LAST))
         return {name: each for name, each in taints.items() if name in nodes and nodes[name].pool in pools}

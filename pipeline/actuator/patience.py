@@ -15,7 +15,7 @@ class Patience:
     room: Millis = 3 * SECOND  # for room to appear for a pod that is still to be evicted
     turn: Millis = 2500  # how long a pod that is held back, or not yet rebound, stalls the pods behind it
     marks: Millis = 15 * SECOND  # how long a taint that does not show stalls all evictions
-    bind: Millis = 5 * SECOND  # for pending pods to be bound once their nodes are up
+    bind: Millis = 30 * SECOND  # for pending pods to be bound once their nodes are up
     blind: Millis = 2 * MINUTE  # for an incomplete view, before the nodes are given back
     rest: Millis = 3 * MINUTE  # how long an offering rests after a failed launch
     pace: Millis = 30 * SECOND  # how long a launch that the provider refused holds its place before the next try

@@ -55,6 +55,7 @@ class Decision(Value, frozen=True):
     forced: bool = False  # the nodes go whatever happens: it waits for no budget and is never rolled back
     deadline: Millis = NEVER  # from when pods are deleted rather than evicted
     pools: tuple[str, ...] = ()  # of each node in `remove`
+    spare: bool = False  # its launch is to take only the pending pods that fit on no other node
 
 
 class Verdict(Value, frozen=True):

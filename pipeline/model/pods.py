@@ -98,6 +98,7 @@ class Pod(Object, frozen=True):
     nominated_node: str = ""
     deletion_cost: int = 0
     disruption: str = ""  # the reason on its DisruptionTarget condition
+    gated: bool = False  # the scheduler will not look at it until its scheduling gates are lifted
 
 
 class Workload(Object, frozen=True):

@@ -43,7 +43,9 @@ def arbitrate(snapshot: Snapshot, opened: RoundOpened, proposals: Iterable[Propo
         homeless = provision(docket).tolist() if len(snapshot.homeless) + len(snapshot.seated) else []
         refusals = Refusals(snapshot, docket.board)
         unplaced = tuple(Unplaced(snapshot.pods[pod].key, refusals.message(pod)) for pod in homeless)
-        if not snapshot.paused:
+        # Until the scheduler has placed a burst, nobody knows where there will be room.
+        is_bursting = snapshot.is_bursting or any(decision.spare for decision in docket.decisions)
+        if not snapshot.paused and not is_bursting:
             clashes = _consolidate(docket, opened, [draft for proposal in taken for draft in proposal.drafts])
 
     advice = tuple(docket.advice)

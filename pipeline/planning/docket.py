@@ -53,12 +53,14 @@ class Docket:
         forced: bool = False,
         deadline: Millis = NEVER,
         is_advice: bool = False,
+        spare_for: Indices | None = None,  # the pods that a spare launch is sized for, beyond those planned on it
     ) -> None:
         """Write down what has just been carried out on the board: new slots, and pods in the order that they moved."""
         snapshot, where = self.snapshot, self.board.where[order]
+        sized_for = [order[where == slot] for slot in opened] if spare_for is None else [spare_for]
         launches: list[Launch] = [
-            launch_of(snapshot, self.name_of(slot), int(self.board.row[slot]), order[where == slot], ceiling)
-            for slot, ceiling in zip(opened, ceilings or [None] * len(opened), strict=True)
+            launch_of(snapshot, self.name_of(slot), int(self.board.row[slot]), pods, ceiling)
+            for slot, pods, ceiling in zip(opened, sized_for, ceilings or [None] * len(opened), strict=True)
         ]
         pods = [snapshot.pods[index] for index in order.tolist()]
         names = {slot: self.name_of(slot) for slot in set(where.tolist())}
@@ -83,6 +85,7 @@ class Docket:
             forced,
             deadline,
             pools,
+            spare_for is not None,
         )
         (self.advice if is_advice else self.decisions).append(decision)
         self.touched.update(remove.tolist(), names)

@@ -71,6 +71,18 @@ class Trial(NamedTuple):
                 return lack
         return ""
 
+    def with_enough_choice(self, snapshot: Snapshot) -> "Trial":
+        """The placed part of a trial for pending pods, less the launches that break a pool's minValues."""
+        is_kept = [
+            not lack_of_choice(snapshot, row, self.pods[self.targets == -1 - number], None, False)
+            for number, row in enumerate(self.rows.tolist())
+        ]
+        renumbered = np.where(is_kept, -np.cumsum(is_kept), trials.UNPLACED).astype(np.int32)
+        targets, is_new = self.targets.copy(), (self.targets < 0) & (self.targets != trials.UNPLACED)
+        targets[is_new] = renumbered[-1 - targets[is_new]]
+        placed = targets != trials.UNPLACED
+        return Trial(self.remove, self.rows[np.array(is_kept, np.bool_)], self.pods[placed], targets[placed])
+
     def is_worthwhile(self, snapshot: Snapshot) -> bool:
         return (
             self.is_whole

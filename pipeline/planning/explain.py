@@ -75,6 +75,8 @@ def explain_pod(objects: Sequence[AnyObject], now: Millis, key: str) -> Explanat
         raise StowageError(f"there is no pod {key} in the input")
     if pod.phase == "Finished" or pod.terminating:
         return Explanation(subject, "it has finished or is being deleted, so it needs no place")
+    if pod.gated:
+        return Explanation(subject, "it has a scheduling gate, and needs no place until that is lifted")
     size = f"it asks for {show_size(pod.shape)}"
     if pod.shape.stays_with_node:
         return Explanation(subject, "it belongs to its node, and is neither moved nor given a new one", (size,))

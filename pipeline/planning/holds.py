@@ -9,7 +9,7 @@ from pipeline.model.pods import Pod
 
 
 def is_waiting(pod: Pod) -> bool:
-    return not pod.node and not pod.terminating and pod.phase != "Finished" and not pod.shape.stays_with_node
+    return not (pod.node or pod.gated or pod.terminating or pod.phase == "Finished" or pod.shape.stays_with_node)
 
 
 def held_moves(state: State, waiting: Iterable[Pod]) -> dict[str, Move]:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from pipeline.planning import trials
+from pipeline.planning.bursts import by_zone, is_burst, spare_room
 from pipeline.planning.docket import Docket
 from pipeline.planning.drafts import Trial
-from pipeline.planning.launches import lack_of_choice
 from pipeline.planning.market import Market
 from pipeline.planning.snapshot import NONE, Snapshot
 from pipeline.planning.wording import counted
@@ -25,14 +25,21 @@ def provision(docket: Docket) -> Indices:
     first, homeless = int(board.tally[OPENED]), snapshot.homeless
     pods = homeless[_could_ever_fit(snapshot, homeless)]
     order = [snapshot.seated if snapshot.settings.mode == "plan" else NONE]
+    shares = list(by_zone(snapshot, pods)) if len(pods) and is_burst(snapshot) else []
+    anywhere = np.ones(len(snapshot.world.room), np.bool_)
+    parts = [(np.setdiff1d(pods, np.concatenate([part for part, _ in shares])), anywhere), *shares] if shares else []
     # First as users would wish it, with preferences and over every zone on offer; then by the scheduler's rules alone.
     for strictness, is_wishful in ((WORTH_A_NODE, True), (REQUIRED_ONLY, True), (REQUIRED_ONLY, False)):
         pod_class = snapshot.world.pod_class.copy()
         pod_class[pods] = snapshot.layout.classes.twin[strictness][snapshot.layout.classes.of_pod[pods]]
         world = snapshot.world._replace(pod_class=pod_class)
         with _offered_domains(world, board, snapshot.market if is_wishful else None):
-            order += [_pack(docket, world, batch) for batch in _batches(world, pods[board.where[pods] == NOWHERE])]
-    _decide(docket, range(first, board.tally[OPENED]), np.concatenate(order))
+            for part, rows in [*(parts if strictness == WORTH_A_NODE else []), (pods, anywhere)]:
+                batches = _batches(world, part[board.where[part] == NOWHERE])
+                order += [_pack(docket, world, batch, rows) for batch in batches]
+    placed = np.concatenate(order)
+    spares = spare_room(docket, first, placed) if shares else {}
+    _decide(docket, first, placed, spares)
     left: Indices = homeless[board.where[homeless] == NOWHERE]
     return left
 
@@ -64,39 +71,32 @@ def _offered_domains(world: World, board: Board, market: Market | None) -> Itera
     board.present[:] -= extra
 
 
-def _pack(docket: Docket, world: World, pods: Indices) -> Indices:
+def _pack(docket: Docket, world: World, pods: Indices, usable: Mask) -> Indices:
     snapshot, board, homes = docket.snapshot, docket.board, docket.snapshot.layout.homes
     pods, holes = docket.worth.hardest_first(world, pods), snapshot.holes(board, width=32)
+    holes = holes._replace(slots=holes.slots[usable[board.row[holes.slots]]])
+    market = snapshot.market.only(usable[snapshot.market.row])
     for look_ahead in (True, False):
-        rows, targets = trials.repack(world, board, docket.worth, snapshot.market, holes, NONE, pods, homes, look_ahead)
-        trial = _with_enough_choice(snapshot, Trial(NONE, rows, pods, targets))
+        rows, targets = trials.repack(world, board, docket.worth, market, holes, NONE, pods, homes, look_ahead)
+        trial = Trial(NONE, rows, pods, targets).with_enough_choice(snapshot)
         done, order, _ = trials.carry_out(world, board, docket.worth, holes, *trial, homes, True)
         if done:
             return order
     return NONE
 
 
-def _with_enough_choice(snapshot: Snapshot, trial: Trial) -> Trial:
-    """The placed part of a trial, less the launches that break a pool's minValues."""
-    is_kept = [
-        not lack_of_choice(snapshot, row, trial.pods[trial.targets == -1 - number], None, False)
-        for number, row in enumerate(trial.rows.tolist())
-    ]
-    renumbered = np.where(is_kept, -np.cumsum(is_kept), trials.UNPLACED).astype(np.int32)
-    targets, is_new = trial.targets.copy(), (trial.targets < 0) & (trial.targets != trials.UNPLACED)
-    targets[is_new] = renumbered[-1 - targets[is_new]]
-    placed = targets != trials.UNPLACED
-    return Trial(NONE, trial.rows[np.array(is_kept, np.bool_)], trial.pods[placed], targets[placed])
-
-
-def _decide(docket: Docket, opened: range, order: Indices) -> None:
+def _decide(docket: Docket, first: int, order: Indices, spares: dict[int, Indices]) -> None:
     """A plan's moves must apply in order, so they are one decision. Live, each launch stands or fails by itself."""
-    settings = docket.snapshot.settings
+    settings, board = docket.snapshot.settings, docket.board
+    opened = [slot for slot in range(first, board.tally[OPENED]) if not board.closures[slot]]
     if settings.mode == "plan":
-        parts = [(list(opened), order)] if len(order) else []
+        parts = [(opened, order)] if len(order) else []
     else:
-        parts = [([slot], order[docket.board.where[order] == slot]) for slot in opened]
+        parts = [([slot], order[board.where[order] == slot]) for slot in opened]
     is_karpenters = settings.mode != "plan" and settings.provider == "karpenter"
     for slots, pods in parts:
-        message = f"room for {counted(len(pods), 'pending pod')}"
-        docket.add("Pending", message, remove=NONE, opened=slots, order=pods, is_advice=is_karpenters)
+        message, spare_for = f"room for {counted(len(pods), 'pending pod')}", spares.get(slots[0]) if spares else None
+        message += "" if spare_for is None else ", and for those that the scheduler's own packing leaves over"
+        docket.add(
+            "Pending", message, remove=NONE, opened=slots, order=pods, is_advice=is_karpenters, spare_for=spare_for
+        )

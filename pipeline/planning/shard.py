@@ -15,7 +15,6 @@ from pipeline.planning.polish import polish
 from pipeline.planning.snapshot import NONE, Snapshot
 from pipeline.planning.worth import CRUMB, worth_at
 from pipeline.scheduling.labels import Mask
-from pipeline.scheduling.rules import HOST_KEY
 
 LARGE = 3  # in typical pods
 TIED = 0.75  # a pod that may use less than this share of its pool's nodes has few places to go
@@ -124,8 +123,7 @@ class Packer:
             classes = world.pod_class[pods]
             own = np.array(snapshot.pool_of) == snapshot.pool_of[later[0]]
             is_tied = (world.reach[:, : len(own)][:, own].mean(axis=1) < TIED)[world.reach_of]
-            is_zonal = world.groups[world.rules[:, 1], 0] != HOST_KEY
-            is_tied |= np.diff(np.concatenate([[0], np.cumsum(is_zonal)])[world.rule_start]) > 0
+            is_tied |= snapshot.has_zonal_rules
             size = self._worth.of_class[classes] / (self._worth.crumb / CRUMB)
             pods = self._worth.hardest_first(world, pods[is_tied[classes] | (size > LARGE)])
             _, targets = trials.repack(

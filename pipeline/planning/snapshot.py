@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.cluster.state import State
+from pipeline.model import names
 from pipeline.model.base import Millis
 from pipeline.model.control import Pause, Unreadable
 from pipeline.model.decisions import CONSOLIDATION, Reason
@@ -25,7 +26,7 @@ from pipeline.planning.worth import worth_at
 from pipeline.scheduling.labels import Amounts, Indices, Mask
 from pipeline.scheduling.layout import Layout
 from pipeline.scheduling.prices import node_prices
-from pipeline.scheduling.rules import NOWHERE, OPENED, TOGETHER, Board
+from pipeline.scheduling.rules import HOST_KEY, NOWHERE, OPENED, TOGETHER, Board
 
 NONE: Indices = np.zeros(0, np.int32)
 MOST_LAUNCHES = 5000  # for pending pods in one round
@@ -44,11 +45,14 @@ class Snapshot:
         self.steering, self.advice, self.unplaced = ledger.steering, ledger.advice, ledger.unplaced
         self.repack_active, self.failed_lately = ledger.repack_active, set(ledger.failed_nodes)
         self.is_repacking = any(flight.decision.reason in CONSOLIDATION for flight in ledger.flights.values())
+        self.is_bursting = any(flight.decision.spare for flight in ledger.flights.values())
 
         self.hosts = hosts_of(state, now)
         self.nodes = nodes = [host.node for host in self.hosts]
         self.pool_of = [node.pool for node in nodes]
-        self.pods = pods = [pod for pod in map(table.__getitem__, sorted(table)) if pod.phase != "Finished"]
+        self.pods = pods = [
+            pod for pod in map(table.__getitem__, sorted(table)) if pod.phase != "Finished" and not pod.gated
+        ]
         unbound = np.array([index for index, pod in enumerate(pods) if not pod.node], np.int32)
         self.layout = layout = Layout(state, nodes, pods, min(len(unbound), MOST_LAUNCHES) + len(nodes) // 2 + 64)
         self.world, self.board = layout.world, layout.board
@@ -99,6 +103,12 @@ class Snapshot:
     @cached_property
     def no_holes(self) -> Holes:
         return Holes(NONE, np.zeros(len(self.world.request), np.int32), 0)
+
+    @cached_property
+    def has_zonal_rules(self) -> Mask:
+        """By class: whether it has a rule between pods that looks at more than one host."""
+        is_zonal = self.world.groups[self.world.rules[:, 1], 0] != HOST_KEY
+        return np.diff(np.concatenate([[0], np.cumsum(is_zonal)])[self.world.rule_start]) > 0
 
     @cached_property
     def is_ready(self) -> Mask:
@@ -161,11 +171,15 @@ class Snapshot:
         )
         self.seated = order[layout.homes[order] == NOWHERE]
 
+        # The scheduler can take a minute to refuse a whole burst, and nodes bought piecemeal cost more.
+        is_refusing = any(pods[index].unschedulable for index in waiting.tolist())
+
         def needs_a_node(pod: Pod) -> bool:
             if move := held.get(pod.key):
                 # A successor with no place is given its node back, and the others' nodes are coming.
                 return not move.source and move.to in slot_of and self.hosts[slot_of[move.to]].status == "ready"
-            return self.settings.mode == "plan" or (pod.unschedulable and not pod.nominated_node)
+            is_refused = pod.unschedulable or (is_refusing and pod.shape.scheduler == names.DEFAULT_SCHEDULER)
+            return self.settings.mode == "plan" or (is_refused and not pod.nominated_node)
 
         left = waiting[board.where[waiting] == NOWHERE].tolist()
         self.homeless = np.array([index for index in left if needs_a_node(pods[index])], np.int32)

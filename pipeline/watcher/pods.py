@@ -82,6 +82,7 @@ def read_pod(raw: RawPod) -> Pod:
         status.nominated_node_name,
         cost,
         disruption,
+        bool(spec.scheduling_gates) and not node,
     )
 
 

@@ -4,19 +4,31 @@ from itertools import count
 
 import pytest
 
+from pipeline.actuator.launches import Launches
 from pipeline.simulation.seeds import SeedError, check, simulation_of
 
 _SERIALS = count()
+_LACK = Launches._lack
 
 SABOTAGE = {
     "a stale view is trusted": (2, {"cluster.state.State.incompleteness": lambda *_: ""}),
-    "replacements are not waited for": (3, {"actuator.launches.Launches._lack": lambda *_: ""}),
+    "replacements are not waited for": (
+        3,
+        {
+            "actuator.launches.Launches._lack": lambda self, flight, *rest: (
+                "" if flight.decision.remove else _LACK(self, flight, *rest)
+            )
+        },
+    ),
     "budgets are ignored": (
         4,
         {f"{user}.allowed_disruptions": lambda *_: 100 for user in ("planning.allowances", "actuator.machine")},
     ),
     "all replicas may go at once": (6, {"actuator.successors.Successors.take_turn": lambda *_: ""}),
-    "decisions depend on more than the log": (10, {"planning.arbiter._summary": lambda *_: str(next(_SERIALS))}),
+    "decisions depend on more than the log": (
+        10,
+        {"planning.arbiter.show_consolidation": lambda *_: str(next(_SERIALS))},
+    ),
 }
 
 
