@@ -19,7 +19,8 @@ from pipeline.model.outcomes import (
 )
 
 REPACK_GAP: Millis = 2 * MINUTE  # a repack is over once it has had no decision in flight for this long
-RETRY_AFTER: Millis = 5 * MINUTE  # how long a node is left alone after its removal failed
+RETRY_AFTER: Millis = 5 * MINUTE  # how long a node is left alone after its removal failed; doubled each time
+MOST_DOUBLINGS = 8
 
 
 class Flight(msgspec.Struct):
@@ -54,6 +55,7 @@ class Ledger(msgspec.Struct):
     launches: list[tuple[Millis, int]] = []  # by consolidation, in the last hour
     evictions: list[tuple[Millis, str]] = []  # the time and node of each eviction of the last hour
     node_pools: dict[str, str] = {}  # the pool of each node in `evictions`, which may be gone by now
+    failures: dict[str, tuple[int, Millis]] = {}  # by node: how often its removal failed, and when it last did
 
     def close_round(self, result: RoundClosed) -> bool:
         """Take a round's result, unless another arbiter's has taken its place."""
@@ -103,6 +105,7 @@ class Ledger(msgspec.Struct):
         self.ended[decision.id] = end.phase, time
         if end.phase == "failed":
             self.failed_nodes.update((node, (time, end.message)) for node in decision.remove)
+            self.failures.update((node, (self.failures.get(node, (0, 0))[0] + 1, time)) for node in decision.remove)
         if end.phase == "done":
             self.filled_nodes.update((move.to, time) for move in decision.moves)
             self.filled_nodes.update((launch.name, time) for launch in decision.launch if decision.remove)
@@ -121,7 +124,10 @@ class Ledger(msgspec.Struct):
             self.repack_active, self.moving = 0, set()
         self.resting_workloads = {key: at for key, at in self.resting_workloads.items() if at + settings.rest > now}
         self.filled_nodes = {node: at for node, at in self.filled_nodes.items() if at + settings.rest > now}
-        self.failed_nodes = {node: end for node, end in self.failed_nodes.items() if end[0] + RETRY_AFTER > now}
+        # A cause that the planner cannot see would otherwise cost a launch and an eviction every few minutes.
+        waits = {node: RETRY_AFTER << min(count - 1, MOST_DOUBLINGS) for node, (count, _) in self.failures.items()}
+        self.failed_nodes = {node: end for node, end in self.failed_nodes.items() if end[0] + waits.get(node, 0) > now}
+        self.failures = {node: each for node, each in self.failures.items() if each[1] + waits[node] + 2 * HOUR > now}
         self.ended = {key: end for key, end in self.ended.items() if end[1] + HOUR > now}
         self.launches = [entry for entry in self.launches if entry[0] + HOUR > now]
         self.evictions = [entry for entry in self.evictions if entry[0] + HOUR > now]

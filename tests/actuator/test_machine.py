@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from pipeline.actuator.waves import Rank, next_wave
+from pipeline.actuator.waves import Candidate, next_wave
 from pipeline.model import names
 from pipeline.model.base import MINUTE, NEVER, SECOND
 from pipeline.model.control import Notice, Pause, Settings, Shortage, Unreadable
@@ -18,10 +18,32 @@ WEB = (Requirement("app", "In", ("web",)),)
 
 
 def test_a_wave_takes_the_largest_and_the_rest_wait_until_those_are_bound():
-    large, similar, small, planned = Rank(False, 0.5), Rank(False, 0.4), Rank(False, 0.01), Rank(True, 0.01)
-    assert next_wave([(small, "s"), (similar, "m"), (large, "l")], []) == ["l", "m"]
-    assert next_wave([(small, "s")], [large]) == []
-    assert next_wave([(large, "l"), (planned, "p")], []) == ["p"]
+    large, similar, small = (Candidate(None, None, size) for size in (0.5, 0.4, 0.01))
+    planned = small._replace(for_launch=True)
+    assert next_wave([small, similar, large], []) == [large, similar]
+    assert next_wave([small], [large.rank]) == []
+    assert next_wave([large, planned], []) == [planned]
+
+
+def test_in_a_large_repack_only_the_targets_of_the_wave_at_hand_have_no_soft_taint():
+    bench = Bench("a", "b", "spare", "other", "bystander")
+    bench.workload("large", ["a"], cpu=8000)
+    bench.workload("small", ["b"])
+    open_at_eviction, evict = {}, bench.evict
+
+    def noting(pod):
+        open_at_eviction[pod.uid] = {"spare", "other", "bystander"} - bench.taints().keys()
+        return evict(pod)
+
+    bench.evict = noting
+    bench.decide("a", to="spare")
+    bench.decide(
+        "b", to="other", steering=Steering(fill_last=("bystander", "other", "spare"), until=bench.now + MINUTE)
+    )
+    bench.run(20)
+    assert open_at_eviction == {"large-0": {"spare"}, "small-0": {"other"}}
+    bench.run(60)
+    assert bench.taints() == {}
 
 
 def test_large_pods_of_all_decisions_go_before_small_ones_and_after_every_taint():

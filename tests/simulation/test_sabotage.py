@@ -4,21 +4,15 @@ from itertools import count
 
 import pytest
 
-from pipeline.actuator.launches import Launches
 from pipeline.simulation.seeds import SeedError, check, simulation_of
 
 _SERIALS = count()
-_LACK = Launches._lack
 
 SABOTAGE = {
     "a stale view is trusted": (2, {"cluster.state.State.incompleteness": lambda *_: ""}),
     "replacements are not waited for": (
         3,
-        {
-            "actuator.launches.Launches._lack": lambda self, flight, *rest: (
-                "" if flight.decision.remove else _LACK(self, flight, *rest)
-            )
-        },
+        {"actuator.launches.Launches._lack": lambda *_: "", "actuator.room.Room.find": lambda _, pod, to: pod.node},
     ),
     "budgets are ignored": (
         4,
