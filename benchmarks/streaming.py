@@ -21,6 +21,7 @@ from pipeline.log.settings import KafkaSettings
 from pipeline.model.base import SECOND
 from pipeline.model.decisions import CONSOLIDATION, RoundClosed
 from pipeline.model.events import FORMAT_VERSION, Record
+from pipeline.model.names import POOL
 from pipeline.model.pods import Pod
 from pipeline.planning.rounds import warm_up
 from pipeline.services.transport import open_log
@@ -30,6 +31,7 @@ from pipeline.store.database import Database
 from pipeline.store.schema import migrate
 from pipeline.store.tables import metadata
 from tests.stack import ControlPlane, Kafka, Kubelets, Postgres, Stowage, free_port, isolate, manifests, wait_until
+from tests.stack.kubelets import API_FAILURES
 from tests.stack.server import scratch_folder
 
 
@@ -207,40 +209,59 @@ def quiet(servers, arguments):
 
 
 def latency(servers, arguments):
-    """From asking for a pod, so the scheduler's time is included. Each pod needs a node of its own."""
+    """Each pod needs a node of its own. Those nodes never join, or one pod would take the node decided for another."""
     with loaded_cluster(arguments.nodes) as (plane, catalog, result), Site(servers, catalog, plane.cluster) as site:
         cluster, asked, draw = plane.cluster, {}, random.Random(1)
         pool = manifests.node_pool("alone", consolidate_after="1h")
         pool["spec"]["template"]["spec"]["taints"] = [{"key": "alone", "effect": "NoSchedule"}]
         cluster.create(pool)
         plane.run(scheduler=True, controllers=True)
-        site.enter_context(Kubelets(cluster))
+        site.enter_context(Kubelets(cluster, joins=lambda node: node["metadata"]["labels"].get(POOL) != "alone"))
         site.follow_rounds()
+        refused = follow_refusals(cluster, "urgent")
         site.start("--act")
         wait_until(lambda: any(closed.decisions for _, closed in site.rounds), "consolidation to begin", timeout=180)
         for number in range(arguments.pods):
-            labels = {"karpenter.sh/nodepool": "alone"}
-            pod = manifests.pod(f"urgent-{number}", nodeSelector=labels, tolerations=[{"key": "alone"}])
+            placement = {"nodeSelector": {POOL: "alone"}, "tolerations": [{"key": "alone"}]}
+            pod = manifests.pod(f"urgent-{number}", labels={"urgent": "true"}, **placement)
             pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8080}]
             asked[f"default/urgent-{number}"] = now()
             cluster.create(pod)
             time.sleep(draw.expovariate(2))
 
-        def waits():
+        def decided():
             moves = ((m.pod, at) for at, r in site.rounds[::-1] for decision in r.decisions for m in decision.moves)
-            return sorted((at - asked[pod]) / SECOND for pod, at in dict(moves).items() if pod in asked)
+            return {pod: at for pod, at in moves if pod in asked}
 
-        with contextlib.suppress(AssertionError):
-            wait_until(lambda: len(waits()) == len(asked), timeout=15)
+        wait_until(lambda: decided().keys() == refused.keys() == asked.keys(), "a decision for every pod")
         meanwhile = [d for at, r in site.rounds if at > min(asked.values()) for d in r.decisions]
         return result | {
             "asked": len(asked),
-            "decided": len(waits()),
-            "median_seconds": round(statistics.median(waits()), 2),
-            "p99_seconds": round(statistics.quantiles(waits(), n=100, method="inclusive")[98], 2),
-            "longest_seconds": round(waits()[-1], 2),
+            "seconds_from_unschedulable": spread((at - refused[pod]) / SECOND for pod, at in decided().items()),
+            "seconds_from_creation": spread((at - asked[pod]) / SECOND for pod, at in decided().items()),
+            "consolidations_before": sum(len(r.decisions) for at, r in site.rounds if at <= min(asked.values())),
             "consolidations_meanwhile": sum(decision.reason in CONSOLIDATION for decision in meanwhile),
         }
+
+
+def follow_refusals(cluster, label):
+    """Fills in when each pod with the label is first seen to be Unschedulable."""
+
+    def follow():
+        with contextlib.suppress(*API_FAILURES, ValueError):  # it ends with the API server
+            for _, pod in cluster.watch("Pod", "0", seconds=3600, labelSelector=label):
+                if any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ())):
+                    refused.setdefault("{namespace}/{name}".format(**pod["metadata"]), now())
+
+    refused = {}
+    threading.Thread(target=follow, daemon=True).start()
+    return refused
+
+
+def spread(seconds):
+    waits = sorted(seconds)
+    p99 = statistics.quantiles(waits, n=100, method="inclusive")[98]
+    return {"median": round(statistics.median(waits), 2), "p99": round(p99, 2), "longest": round(waits[-1], 2)}
 
 
 PARTS = {part.__name__: part for part in (backlog, large, quiet, latency)}

@@ -58,9 +58,9 @@ class Cluster:
         response = self._send(method, path, body, query, timeout=60)
         return response.json() if "json" in response.headers.get("Content-Type", "") else {}
 
-    def watch(self, kind, resource_version, seconds=30):
+    def watch(self, kind, resource_version, seconds=30, **query):
         """Yields each change's type and object, until the server ends the watch."""
-        query = {"watch": 1, "resourceVersion": resource_version, "timeoutSeconds": seconds}
+        query |= {"watch": 1, "resourceVersion": resource_version, "timeoutSeconds": seconds}
         response = self._send("GET", self.path(kind), None, query, timeout=seconds + 10, preload_content=False)
         try:
             for line in response:
