@@ -1,19 +1,22 @@
 """Sends evicted pods where they were planned to go.
 
 kube-scheduler prefers the emptiest node, unless that has a soft taint. In a large repack every node with room has one,
-but for the inlets: the targets of the wave at hand. A wave's pods are so alike, and so is the room on their targets,
-that it matters little which of them lands on which.
+but for the inlets: the targets of the wave at hand. With few targets, each gets a wave of its own. With many that would
+take too long, so a wave's pods are so alike, and so is the room on their targets, that it matters little which of them
+lands on which.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import log2
+from operator import attrgetter
 
 from pipeline.actuator.view import View
 from pipeline.actuator.waves import SMALL, SPREAD, Candidate, Passage
 from pipeline.model import names
 from pipeline.model.nodes import Node
 
+FEW_TARGETS = 48
 SNUG = 2, 4  # targets with room for fewer such pods than this get waves of their own, or emptier ones would take all
 
 
@@ -31,9 +34,12 @@ class Funnel:
         by_pool = defaultdict(list)  # pools seldom share pods, so each has its part in every wave
         for each in free:
             by_pool[self._view.state.all(Node)[each.pod.node].pool].append(each)
+        flights = self._view.state.ledger.flights.values()
+        is_exact = len({move.to for flight in flights for move in flight.decision.moves}) <= FEW_TARGETS
         for candidates in by_pool.values():
-            placed = next(filter(None, map(with_room, _alike(candidates))), [])
-            wave += [each for each in placed if self._snugness(each) == self._snugness(placed[0])]
+            placed = next(filter(None, map(with_room, (_by_target if is_exact else _alike)(candidates))), [])
+            kind = attrgetter("target") if is_exact else self._snugness
+            wave += [each for each in placed if kind(each) == kind(placed[0])]
         inlets = {target for _, target in wave}
         if not wave or inlets == self.inlets:
             return wave
@@ -47,9 +53,20 @@ class Funnel:
         return sum(holds >= most for most in SNUG)
 
 
+def _by_target(candidates: list[Candidate]) -> Iterable[list[Candidate]]:
+    by_target = defaultdict(list)
+    for each in sorted(candidates, key=_precedence):
+        by_target[each.target].append(each)
+    return by_target.values()
+
+
+def _precedence(candidate: Candidate) -> tuple[int, float]:
+    return candidate.flight.decision.round, -candidate.size
+
+
 def _alike(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
     """Sets of pods of about one size and proportion, led by the oldest round's largest."""
-    rest = [(_proportion(each), each) for each in sorted(candidates, key=lambda c: (c.flight.decision.round, -c.size))]
+    rest = [(_proportion(each), each) for each in sorted(candidates, key=_precedence)]
     while rest:
         proportion, size = rest[0][0], rest[0][1].size
         least, most = (size / SPREAD, size) if size > SMALL else (0, SMALL)

@@ -1,5 +1,7 @@
 """The part of the state that records our own decisions. Only the control partition writes to it."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from pipeline.model.base import HOUR, MINUTE, Millis
@@ -55,7 +57,9 @@ class Ledger(msgspec.Struct):
     launches: list[tuple[Millis, int]] = []  # by consolidation, in the last hour
     evictions: list[tuple[Millis, str]] = []  # the time and node of each eviction of the last hour
     node_pools: dict[str, str] = {}  # the pool of each node in `evictions`, which may be gone by now
-    failures: dict[str, tuple[int, Millis]] = {}  # by node: how often its removal failed, and when it last did
+    # By node whose removal failed, and by workload that was evicted in vain: how often, and when last. Each time
+    # doubles its wait, or a cause that the planner cannot see would cost a launch and evictions again and again.
+    setbacks: dict[str, tuple[int, Millis]] = {}
 
     def close_round(self, result: RoundClosed) -> bool:
         """Take a round's result, unless another arbiter's has taken its place."""
@@ -105,13 +109,21 @@ class Ledger(msgspec.Struct):
         self.ended[decision.id] = end.phase, time
         if end.phase == "failed":
             self.failed_nodes.update((node, (time, end.message)) for node in decision.remove)
-            self.failures.update((node, (self.failures.get(node, (0, 0))[0] + 1, time)) for node in decision.remove)
+            self._set_back(decision.remove, time)
         if end.phase == "done":
             self.filled_nodes.update((move.to, time) for move in decision.moves)
             self.filled_nodes.update((launch.name, time) for launch in decision.launch if decision.remove)
         if decision.reason in CONSOLIDATION:
             self.repack_active = max(self.repack_active, time)
-            self.moving.update(move.workload for move in decision.moves if move.uid in flight.evicted)
+            self.moving |= (moved := {move.workload for move in decision.moves if move.uid in flight.evicted})
+            if end.phase != "done":
+                self._set_back(moved, time)
+
+    def _set_back(self, keys: Iterable[str], time: Millis) -> None:
+        self.setbacks.update([(key, (self.setbacks.get(key, (0, 0))[0] + 1, time)) for key in keys])
+
+    def wait_of(self, key: str, first: Millis) -> Millis:
+        return first << min(self.setbacks.get(key, (1, 0))[0] - 1, MOST_DOUBLINGS)
 
     def expire(self, now: Millis, settings: Settings) -> None:
         # The actuator reports an expiry itself. This is for when there is no actuator, long after one could start.
@@ -122,12 +134,14 @@ class Ledger(msgspec.Struct):
         if self.repack_active and not is_busy and now - self.repack_active > REPACK_GAP:
             self.resting_workloads.update(dict.fromkeys(self.moving, self.repack_active))
             self.repack_active, self.moving = 0, set()
-        self.resting_workloads = {key: at for key, at in self.resting_workloads.items() if at + settings.rest > now}
+        resting = self.resting_workloads.items()
+        self.resting_workloads = {key: at for key, at in resting if at + self.wait_of(key, settings.rest) > now}
         self.filled_nodes = {node: at for node, at in self.filled_nodes.items() if at + settings.rest > now}
-        # A cause that the planner cannot see would otherwise cost a launch and an eviction every few minutes.
-        waits = {node: RETRY_AFTER << min(count - 1, MOST_DOUBLINGS) for node, (count, _) in self.failures.items()}
-        self.failed_nodes = {node: end for node, end in self.failed_nodes.items() if end[0] + waits.get(node, 0) > now}
-        self.failures = {node: each for node, each in self.failures.items() if each[1] + waits[node] + 2 * HOUR > now}
+        self.failed_nodes = {
+            n: end for n, end in self.failed_nodes.items() if end[0] + self.wait_of(n, RETRY_AFTER) > now
+        }
+        longest, setbacks = max(settings.rest, RETRY_AFTER), self.setbacks.items()
+        self.setbacks = {key: each for key, each in setbacks if each[1] + self.wait_of(key, longest) + HOUR > now}
         self.ended = {key: end for key, end in self.ended.items() if end[1] + HOUR > now}
         self.launches = [entry for entry in self.launches if entry[0] + HOUR > now]
         self.evictions = [entry for entry in self.evictions if entry[0] + HOUR > now]

@@ -125,7 +125,7 @@ def by_timers(state: State, host: Host, pool: NodePool | None, pods: Sequence[Po
         return Pin("Destination", "", "pods are moved onto it, and are not moved twice")
     for pod in pods if ledger.resting_workloads else ():
         if pod.shape.workload in ledger.resting_workloads:
-            rest = show_duration(state.settings.rest)
+            rest = show_duration(ledger.wait_of(pod.shape.workload, state.settings.rest))
             return Pin("Resting", owner_of(pod), f"{owner_of(pod)} was moved lately, and rests for {rest}")
     return None
 

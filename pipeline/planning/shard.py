@@ -72,9 +72,9 @@ def lasting_nodes(snapshot: Snapshot, opened: RoundOpened) -> Mask:
 
 
 def is_funnelled(snapshot: Snapshot, opened: RoundOpened) -> bool:
-    """Whether the repack is worth a soft taint on every node that has room: it moves more pods than there are nodes."""
+    """Whether the repack is worth a soft taint on every node that has room: it is large, or one went wrong lately."""
     pods = np.diff(snapshot.starts)[doomed_slots(snapshot, opened)].sum()
-    return bool(pods >= len(snapshot.nodes) or snapshot.steering.funnels(snapshot.now))
+    return bool(pods >= len(snapshot.nodes) or snapshot.has_setbacks or snapshot.steering.funnels(snapshot.now))
 
 
 class Packer:

@@ -45,6 +45,7 @@ class Snapshot:
         self.steering, self.advice, self.unplaced = ledger.steering, ledger.advice, ledger.unplaced
         self.repack_active, self.failed_lately = ledger.repack_active, set(ledger.failed_nodes)
         self.is_repacking = any(flight.decision.reason in CONSOLIDATION for flight in ledger.flights.values())
+        self.has_setbacks = bool(ledger.setbacks)
         self.is_bursting = any(flight.decision.spare for flight in ledger.flights.values())
 
         self.hosts = hosts_of(state, now)

@@ -2,6 +2,7 @@
 
 from random import Random
 
+from pipeline.cluster.ledger import RETRY_AFTER
 from pipeline.model.base import MINUTE, SECOND, StowageError
 from pipeline.model.control import Settings
 from pipeline.simulation.faults import Faults
@@ -27,15 +28,27 @@ def simulation_of(seed: int) -> Simulation:
     return Simulation(objects, NOW, settings, seed, Faults.draw(random), random.choice([1, 2, 3]), interval)
 
 
+def _run_to_rest(simulation: Simulation) -> None:
+    """Setbacks lengthen Stowage's waits, so the quiet must outlast the longest of those too."""
+    rest = simulation.checker.settings.rest
+    quiet = rest + 20 * MINUTE
+    simulation.run(quiet, step=SECOND // 2)
+    while True:
+        ledger = simulation.stowage.state.ledger
+        longest = max((ledger.wait_of(key, max(rest, RETRY_AFTER)) for key in ledger.setbacks), default=rest)
+        if quiet >= longest + 20 * MINUTE:
+            return
+        simulation.run(quiet := longest + 20 * MINUTE, step=SECOND // 2)
+
+
 def check(simulation: Simulation, seed: int) -> None:
     """Run through the faults and on until every timer of Stowage's has run out. Raises SeedError."""
-    quiet = simulation.checker.settings.rest + 20 * MINUTE
     try:
-        simulation.run(quiet, step=SECOND // 2)
+        _run_to_rest(simulation)
         if simulation.api.breaker_trips:  # as an operator would, once the faults are over
             trips = len(simulation.api.breaker_trips)
             simulation.resume()
-            simulation.run(quiet, step=SECOND // 2)
+            _run_to_rest(simulation)
             simulation.checker.require(len(simulation.api.breaker_trips) == trips, 12, "it paused itself with no fault")
         simulation.audit()
     except Exception as error:
