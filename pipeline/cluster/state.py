@@ -50,6 +50,7 @@ class Memory(msgspec.Struct):
     ledger: Ledger = msgspec.field(default_factory=Ledger)
     pod_events: dict[str, Millis] = {}  # by node: when a pod last came or went
     learned: dict[str, Resources] = {}  # by "pool/instance type": the allocatable that real nodes showed
+    learned_from: dict[str, Millis] = {}  # by the same: when the newest of those nodes was made
 
 
 class Checkpoint(msgspec.Struct):
@@ -178,20 +179,24 @@ class State:
         nodes, memory = self.all(Node), self.memory
         memory.ledger.expire(now, self.settings)
         memory.pod_events = {node: at for node, at in memory.pod_events.items() if node in nodes}
-        memory.learned |= self._shown_allocatable()
+        shown, newest = self._shown_allocatable()
+        # What a new node showed outlives it, or the older and roomier nodes of its type would have it launched again.
+        for key in [key for key, made in newest.items() if made >= memory.learned_from.get(key, 0)]:
+            memory.learned[key], memory.learned_from[key] = shown[key], newest[key]
         for key in [key for key, shortage in self.all(Shortage).items() if shortage.until <= now]:
             self._remove(Shortage, key, now)
         if len(self._shapes) > 2 * len(self.all(Pod)):
             self._shapes = {pod.shape: pod.shape for pod in self.all(Pod).values()}
 
-    def _shown_allocatable(self) -> dict[str, Resources]:
-        """For each pool and type, the least of each resource that its working nodes have."""
+    def _shown_allocatable(self) -> tuple[dict[str, Resources], dict[str, Millis]]:
+        """For each pool and type, the least that its working nodes have of each resource, and when the last came."""
         shown: dict[str, Resources] = {}
+        newest: dict[str, Millis] = {}
         limits = self.all(AttachLimits)
         for node in self.all(Node).values():
             if node.ready and node.allocatable and not node.deleted:
-                least = shown.setdefault(f"{node.pool}/{node.instance_type}", {})
-                room = node.allocatable
+                least = shown.setdefault(key := f"{node.pool}/{node.instance_type}", {})
+                room, newest[key] = node.allocatable, max(node.created, newest.get(key, 0))
                 if node.key in limits:
                     by_driver = limits[node.key].by_driver
                     room = room | {names.ATTACHMENTS_PREFIX + driver: most for driver, most in by_driver.items()}
@@ -203,7 +208,7 @@ class State:
                 if room != least:
                     # A zero is a device plugin that has not reported yet.
                     least |= {name: min(size, least.get(name, size)) for name, size in room.items() if size}
-        return shown
+        return shown, newest
 
     def oldest_sync(self) -> Millis | None:
         """The time of the oldest sync mark, or None while some kind is not whole."""
