@@ -1,5 +1,6 @@
 """The command group. Each command is imported only when it is run, so that starting stays quick."""
 
+import gc
 import importlib
 
 import click
@@ -52,3 +53,5 @@ class Commands(click.Group):
 @click.version_option(package_name="kube-stowage")
 def main() -> None:
     """A Kubernetes node autoscaler that judges every node on every round, and can say why."""
+    # A round makes a great many small lists and hardly a cycle. At the default of 700, collecting takes a third of it.
+    gc.set_threshold(100_000)

@@ -19,7 +19,7 @@ from pipeline.scheduling.labels import Mask
 LARGE = 3  # in typical pods
 TIED = 0.75  # a pod that may use less than this share of its pool's nodes has few places to go
 TOLERANCE = 0.5  # a pod that would waste more of a node's room than this, for its size, is better off on a new node
-POLISH_STEPS, POLISH_HEAT = 2000, 0.09  # for each pod; and as a share of Worth.crumb
+POLISH_STEPS, POLISH_HEAT = 600, 0.09  # for each pod; and as a share of Worth.crumb
 LARGEST_GROUP = 6  # nodes that one decision replaces together
 
 

@@ -1,6 +1,5 @@
 """Starts a process's roles, and stops them on a signal."""
 
-import gc
 import signal
 import sys
 import time
@@ -34,8 +33,7 @@ def run(
     config: Config, database: Database, client: KubeClient | None, ec2: Ec2Options, address: tuple[str, int] | None
 ) -> None:
     """Returns once told to stop. Only the watcher and the actuator need a client."""
-    # The fold is a large heap without cycles, and threads that wait on servers should not also wait long for the GIL.
-    gc.set_threshold(100_000, 20, 20)
+    # Threads that wait on servers should not also wait long for the GIL.
     sys.setswitchinterval(0.001)
     migrate(database)
     with ExitStack() as stack:
