@@ -51,7 +51,7 @@ class Layout:
         self._sizes_pages = any(pool.hugepage_percent for pool in self.offers.pools)
         requests = self.matrix([dict(each) for each in asked])
         self._request = requests[: len(classes.all)]
-        self.allocatable = np.concatenate([self._node_allocatable(state), self._offer_allocatable(state)])
+        self.allocatable = np.concatenate([self._node_allocatable(state), self._offer_allocatable()])
         self.overhead = np.zeros_like(self.allocatable)
         for rows, request in zip(self.daemon_rows, requests[len(classes.all) :], strict=True):
             self.overhead += np.outer(rows, request)
@@ -116,12 +116,9 @@ class Layout:
         ]
         return self.matrix(rooms, _MANY_ATTACHMENTS)
 
-    def _offer_allocatable(self, state: State) -> Amounts:
-        # A type whose attach limit is not known is taken to have the least that any node has shown.
-        shown = (each for room in state.memory.learned.values() for each in room.items())
-        least = dict(sorted((each for each in shown if each[0].startswith(names.ATTACHMENTS_PREFIX)), reverse=True))
+    def _offer_allocatable(self) -> Amounts:
         offers = self.offers
-        room = self.matrix([least | each.allocatable for each in offers.machines], _MANY_ATTACHMENTS)[offers.machine]
+        room = self.matrix([each.allocatable for each in offers.machines], _MANY_ATTACHMENTS)[offers.machine]
         for number, site in enumerate(offers.sites):
             for name, percent in site.pool.hugepage_percent.items():
                 if name in self.resources:

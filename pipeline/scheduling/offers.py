@@ -100,10 +100,13 @@ class Offers:
         used, machine = np.unique(kind[allowed], return_inverse=True)
         rows = [site[allowed] + len(self.sites), machine + len(self.machines), price[allowed]]
         self.sites += sites
+        # A type whose attach limit is not known is taken to have the least that any node has shown.
+        seen = (each for room in state.memory.learned.values() for each in room.items())
+        least = dict(sorted((each for each in seen if each[0].startswith(names.ATTACHMENTS_PREFIX)), reverse=True))
         for number in used.tolist():
             each, more = types[number], declared.get(number, {})
             shown = state.memory.learned.get(f"{pool.key}/{each.name}", {})
-            room = allocatable.predict(each, node_class, more, shown)
+            room = least | allocatable.predict(each, node_class, more, shown)
             self.machines.append(Machine(each, room | each.capacity | more, room))
         return np.column_stack([*rows, is_estimated[allowed], overlaid[allowed]])
 
