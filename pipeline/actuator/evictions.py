@@ -113,7 +113,8 @@ class Evictions:
             self._announce(flight, pod)
             return
         count, is_unsure = before.count + 1 if before else 0, answer.result in ("unknown", "gone")
-        wait = UNSURE_FOR if is_unsure else min(LONGEST_BACKOFF, 250 << min(count, 8))
+        longest = SECOND if flight and flight.decision.forced else LONGEST_BACKOFF  # its machine will not wait
+        wait = UNSURE_FOR if is_unsure else min(longest, 250 << min(count, 8))
         self._setbacks[pod.uid] = Setback(answer.message, context.now + wait, count, is_unsure)
         if not is_unsure:
             self.successors.retract(context.view.family_of(pod.shape.workload), pod.uid)
