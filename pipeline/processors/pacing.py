@@ -26,6 +26,7 @@ class Pacer:
         self._batch: tuple[Millis, Millis] | None = None  # when it gained its first member, and its last
         self._kind: Kind = "full"
         self._opened_at = 0
+        self._unseen_since: Millis | None = None  # when a round opened, if nothing has been seen since
         self._full_closed_at = 0
         self._full_took = 0
         self._cut_since: Millis | None = None  # every full round since then has lacked a shard
@@ -35,11 +36,13 @@ class Pacer:
         if (changes, is_complete) != (self._changes, self._is_complete):
             self._has_changed, self._changed_at = True, now
         self._changes, self._is_complete = changes, is_complete
+        # What came while a round kept us from looking may have waited for all of that round already.
+        earliest, self._unseen_since = now if self._unseen_since is None else self._unseen_since, None
         if not is_complete:
             self._urgent, self._batch = frozenset(), None
             return
         if urgent - self._urgent:
-            self._batch = self._batch[0] if self._batch else now, now
+            self._batch = self._batch[0] if self._batch else earliest, now
         self._urgent = urgent
 
     def due(self, now: Millis) -> Kind | None:
@@ -51,7 +54,7 @@ class Pacer:
         return "full" if now - self._full_closed_at >= self._rest() else None
 
     def open(self, now: Millis, kind: Kind) -> None:
-        self._kind, self._opened_at, self._batch = kind, now, None
+        self._kind, self._opened_at, self._unseen_since, self._batch = kind, now, now, None
         self._has_changed &= kind == "urgent"
 
     def may_close(self, now: Millis, missing_shards: int) -> bool:

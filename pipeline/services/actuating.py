@@ -1,5 +1,6 @@
 """The actuator's role: ticks the state machines over the fold, and writes what they report under the fence."""
 
+import time
 from contextlib import ExitStack
 
 from pipeline.model.outcomes import ENDED, Evicted, Progress
@@ -13,6 +14,7 @@ from pipeline.watcher.client import KubeClient
 
 _BUSY_SECONDS = 0.05
 _IDLE_SECONDS = 0.5
+_REST_FACTOR = 2
 
 
 def actuate(term: Term, client: KubeClient, ec2: Ec2Options) -> None:
@@ -36,8 +38,11 @@ def actuate(term: Term, client: KubeClient, ec2: Ec2Options) -> None:
             raise FatalError(str(error)) from error
         while True:
             with term.view() as state:
+                began = time.monotonic()
                 events = actuator.tick(state, clock.now())
                 changes, is_busy = state.changes, bool(state.ledger.flights)
+            # A tick holds the fold still, so rounds in this process get at least twice as long between ticks.
+            rested_at = time.monotonic() + min(_IDLE_SECONDS, _REST_FACTOR * (time.monotonic() - began))
             if events:
                 term.commit(events)
                 metrics.EVICTIONS.inc(sum(isinstance(event, Evicted) for event in events))
@@ -48,6 +53,7 @@ def actuate(term: Term, client: KubeClient, ec2: Ec2Options) -> None:
                 term.ended.wait(_BUSY_SECONDS)
                 if not is_busy:
                     _await_change(term, changes)
+            term.ended.wait(rested_at - time.monotonic())
 
 
 def _await_change(term: Term, changes: int) -> None:

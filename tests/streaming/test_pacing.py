@@ -43,6 +43,14 @@ def test_pending_pods_are_batched_and_one_that_stays_pending_is_not_urgent_again
     assert [at for at, kind in rounds if kind == "urgent"] == [600]
 
 
+def test_a_pod_that_came_during_a_long_round_does_not_wait_again(pacer):
+    pacer.see(START, 0, NONE, True)
+    pacer.open(START + 5000, "urgent")
+    pacer.close(START + 6200, 0)
+    pacer.see(START + 6200, 1, frozenset("a"), True)
+    assert pacer.due(START + 6200) == "urgent"
+
+
 def test_a_stream_of_pending_pods_neither_waits_for_ever_nor_shuts_out_consolidation(pacer):
     rounds = run(pacer, 130_000, lambda now: (now, frozenset([str(now)]), True))
     assert [at for at, _ in rounds[:3]] == [1000, 2050, 3100]
