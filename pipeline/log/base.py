@@ -122,6 +122,19 @@ def pack(events: Iterable[Event], writer: str, epoch: int, time: Millis, partiti
     ]
 
 
+def slices(records: Iterable[Stored], size: int, most: int = 256) -> Iterator[list[Stored]]:
+    """Runs of records that end once they have `size` bytes or `most` records."""
+    run, held = [], 0
+    for stored in records:
+        run.append(stored)
+        held += len(stored.data or b"")
+        if held >= size or len(run) >= most:
+            yield run
+            run, held = [], 0
+    if run:
+        yield run
+
+
 def scan(log: Log, offsets: Sequence[int], ends: Sequence[int] | None = None) -> Iterator[Stored]:
     """Every record from `offsets` up to `ends`, or up to where the log ends now."""
     ends = log.bounds().ends if ends is None else ends

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from pipeline.log.base import Stored
+from pipeline.log.base import Stored, slices
 from pipeline.model.base import Millis, StowageError, Value
 from pipeline.model.events import FORMAT_VERSION, encode
 
@@ -60,23 +60,11 @@ def write_export(file: BinaryIO, time: Millis, checkpoint: bytes, records: Itera
     for start in range(0, len(checkpoint), BLOCK_BYTES):
         write(Piece(checkpoint[start : start + BLOCK_BYTES]))
     written = 0
-    for batch in _batches(records):
+    for batch in slices(records, BLOCK_BYTES):  # a cut file loses its last block, so blocks stay small
         write(Records(written, batch))
         written += len(batch)
     write(End(written))
     return written
-
-
-def _batches(records: Iterable[Stored]) -> Iterator[list[Stored]]:
-    batch, size = [], 0
-    for stored in records:
-        batch.append(stored)
-        size += len(stored.data or b"")
-        if size >= BLOCK_BYTES or len(batch) >= 256:  # a cut file loses its last block, so blocks stay small
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 class Export:

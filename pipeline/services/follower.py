@@ -15,7 +15,7 @@ import structlog
 
 from pipeline.cluster.alignment import Aligner, Entry
 from pipeline.cluster.state import State
-from pipeline.log.base import Log, Mark, Stored
+from pipeline.log.base import Log, Mark, Stored, slices
 from pipeline.model.base import StowageError
 from pipeline.model.decisions import RoundClosed, RoundOpened
 from pipeline.model.events import CONTROL_PARTITION
@@ -23,6 +23,7 @@ from pipeline.model.events import CONTROL_PARTITION
 logger = structlog.get_logger()
 
 _RESYNC_SECONDS = 2
+_SLICE_BYTES = 256 << 10  # decoded at once. With much more, the garbage collector doubles the cost of folding
 
 
 def reaches(offsets: Sequence[int], target: Sequence[int]) -> bool:
@@ -133,9 +134,14 @@ class Follower:
         return False
 
     def _fold(self, batch: list[Stored]) -> None:
-        entries = [stored.entry() for stored in batch]
+        mark, self._mark = self._mark, None  # if this fails, the state is not to be gone on with
+        for part in slices(batch, _SLICE_BYTES):
+            self._fold_entries([stored.entry() for stored in part])
+        self.on_batch()
+        self._mark = mark
+
+    def _fold_entries(self, entries: list[Entry]) -> None:
         with self._changed:
-            mark, self._mark = self._mark, None  # if this fails, the state is not to be gone on with
             self.generation += any(entry.record is None for entry in entries)
             for entry in entries:
                 self._note(entry)
@@ -149,8 +155,6 @@ class Follower:
                 self.generation, self.is_live = self.generation + 1, False
                 raise
             self._changed.notify_all()
-        self.on_batch()
-        self._mark = mark
 
     def _note(self, entry: Entry) -> None:
         self.read[entry.partition] = entry.offset + 1

@@ -12,7 +12,7 @@ from pipeline.services.runtime import FatalError, Runtime
 from pipeline.store.materializer import Materializer
 from pipeline.store.positions import Position
 
-_BATCH_RECORDS = 80
+_BATCH_RECORDS = 24
 _BATCH_SECONDS = 0.2  # between transactions while there is no backlog
 _REFILL_SECONDS = 5
 
@@ -21,7 +21,7 @@ class Processor:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._materializer = Materializer(runtime.database, runtime.log.identity, runtime.log.partitions, self._refill)
-        self._records: queue.Queue[Stored] = queue.Queue(4 * _BATCH_RECORDS)
+        self._records: queue.Queue[Stored] = queue.Queue(12 * _BATCH_RECORDS)
         self._batch: list[Stored] = []
         self._answered: set[tuple[int, int]] = set()  # rounds and shards
 
