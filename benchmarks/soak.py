@@ -6,6 +6,7 @@ Log and history are kept for a sixth of the run, so that storage has time to lev
 segment at a time, so the figure for the log is the size of the records that it still holds.
 """
 
+import itertools
 import json
 import random
 import statistics
@@ -27,7 +28,7 @@ MIB = 2**20
 @click.option("--mode", type=click.Choice(MODES), default="embedded", show_default=True)
 @click.option("--nodes", default=700, show_default=True)
 @click.option("--minutes", default=30.0, show_default=True)
-@click.option("--rate", default=2.0, show_default=True, help="Workloads scaled, and pods deleted, each second.")
+@click.option("--rate", default=2.0, show_default=True, help="The most changes to make each second.")
 @click.option("--seed", default=1, show_default=True)
 def main(mode, nodes, minutes, rate, seed):
     isolate()
@@ -42,13 +43,13 @@ def main(mode, nodes, minutes, rate, seed):
         wait_until(lambda: "took the lease" in site.running("watcher")[0].log_text(), "the watcher", timeout=300)
         churn, samples, start = changes(site.cluster, random.Random(seed)), [], time.monotonic()
         while len(samples) < 30:
-            next(churn)
+            made = next(churn)
             time.sleep(1 / rate)
             if (elapsed := time.monotonic() - start) >= seconds * (len(samples) + 1) / 30:
                 samples.append({"seconds": round(elapsed), **sample(site)})
                 print(samples[-1], file=sys.stderr)
-        rounds, decisions = (site.sql(f"SELECT count(*) FROM {view}")[0][0] for view in ("rounds", "decision_history"))
-        summary = {"mode": mode, "nodes": nodes, "minutes": minutes, "rounds": rounds, "decisions": decisions}
+        decisions = site.running("arbiter")[0].log_text().count('"event": "decided"')  # history has dropped the older
+        summary = {"mode": mode, "nodes": nodes, "minutes": minutes, "changes": made, "decisions": decisions}
         summary |= {"processes_that_exited": site.exits, "last_third_over_middle_third": growth(samples)}
         print(json.dumps(summary | {"samples": samples}, indent=2))
         if site.exits:
@@ -58,14 +59,14 @@ def main(mode, nodes, minutes, rate, seed):
 def changes(cluster, draw):
     """Each step scales a workload to between half and one and a half times its first size, and deletes a pod."""
     workloads = cluster.list("ReplicaSet")
-    while True:
+    for made in itertools.count(1):
         chosen = draw.choice(workloads)
         name, namespace = chosen["metadata"]["name"], chosen["metadata"]["namespace"]
         for pod in cluster.list("Pod", namespace, labelSelector=f"app={name}")[:1]:
             cluster.delete("Pod", pod["metadata"]["name"], namespace)
         replicas = max(1, round(chosen["spec"]["replicas"] * draw.uniform(0.5, 1.5)))
         cluster.patch("ReplicaSet", name, {"spec": {"replicas": replicas}}, namespace)
-        yield
+        yield made
 
 
 def sample(site):

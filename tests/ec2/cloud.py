@@ -9,13 +9,13 @@ import logging
 import os
 import re
 import secrets
-import threading
 from unittest import mock
 
 import boto3
 
 from tests.stack import ApiError
 from tests.stack.manifests import node_pool
+from tests.stack.server import Repeating
 
 REGION = "us-east-1"
 ZONES = ("us-east-1a", "us-east-1b")
@@ -172,31 +172,20 @@ def booted_node(account, instance, types):
     }
 
 
-class Machines:
+class Machines(Repeating):
     """Registers a Node for each new instance, `boot_seconds` after its launch and while `booting` is set."""
 
     def __init__(self, account, cluster, types, boot_seconds=0):
         self.account, self.cluster, self.types, self.boot_seconds = account, cluster, types, boot_seconds
-        self.booting = True
-        self._stopped, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
+        self.booting, self._booted = True, set()
 
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stopped.set()
-        self._thread.join()
-
-    def _run(self):
-        booted = set()
-        while not self._stopped.wait(0.25):
-            for instance in self.account.instances() if self.booting else ():
-                age = datetime.datetime.now(datetime.UTC) - instance["LaunchTime"]
-                if instance["InstanceId"] not in booted and age.total_seconds() >= self.boot_seconds:
-                    booted.add(instance["InstanceId"])
-                    with contextlib.suppress(ApiError):
-                        self.cluster.create(booted_node(self.account, instance, self.types))
+    def step(self):
+        for instance in self.account.instances() if self.booting else ():
+            age = datetime.datetime.now(datetime.UTC) - instance["LaunchTime"]
+            if instance["InstanceId"] not in self._booted and age.total_seconds() >= self.boot_seconds:
+                self._booted.add(instance["InstanceId"])
+                with contextlib.suppress(ApiError):
+                    self.cluster.create(booted_node(self.account, instance, self.types))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Stowage acting on a cluster, embedded or streaming, with what Kubernetes would do around it."""
 
 import contextlib
-import threading
 
 import sqlalchemy
 
@@ -10,14 +9,16 @@ from pipeline.log.settings import KafkaSettings
 from pipeline.services.transport import open_log
 from tests.stack import ControlPlane, Kafka, Kubelets, Postgres, Stowage, wait_until
 from tests.stack.manifests import node_class
-from tests.stack.server import scratch_folder
+from tests.stack.server import Repeating, scratch_folder
 
 MODES = ("embedded", "streaming")
 ROLES = ("watcher", "processor", "arbiter", "actuator")
 
 
-class Site:
+class Site(Repeating):
     """Starts a process for each role, or one for all. A process that exits by itself is counted and started again."""
+
+    interval = 1
 
     def __init__(self, plane, catalog, kafka=None, postgres=None, flags=(), processors=1):
         self.plane, self.cluster, self.kafka, self.postgres = plane, plane.cluster, kafka, postgres
@@ -29,18 +30,15 @@ class Site:
         self._roles = [*ROLES, *["processor"] * (processors - 1)] if kafka else [",".join(ROLES)]
         self.processes = {}  # each with its roles
         self.exits = 0
-        self._held_down, self._stopped = set(), threading.Event()
+        self._held_down = set()
 
     def __enter__(self):
         for roles in self._roles:
             self.add(roles)
-        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
-        self._supervisor.start()
-        return self
+        return super().__enter__()
 
     def __exit__(self, *_):
-        self._stopped.set()
-        self._supervisor.join()
+        super().__exit__()
         for process in self.processes:
             process.kill()
 
@@ -96,12 +94,11 @@ class Site:
     def logs(self, characters=6000):
         return "\n".join(f"--- {roles}\n{each.log_text()[-characters:]}" for each, roles in self.processes.items())
 
-    def _supervise(self):
-        while not self._stopped.wait(1):
-            for process in list(self.processes):
-                if not process.running and process not in self._held_down and process in self.processes:
-                    self.exits += 1
-                    process.start()
+    def step(self):
+        for process in list(self.processes):
+            if not process.running and process not in self._held_down and process in self.processes:
+                self.exits += 1
+                process.start()
 
 
 @contextlib.contextmanager

@@ -1,35 +1,25 @@
 """Plays Karpenter's part in a launch and a termination: a NodeClaim becomes a Node, and takes it along when it goes."""
 
 import contextlib
-import threading
 
 from tests.stack.kubelets import API_FAILURES
 from tests.stack.manifests import node, node_claim
+from tests.stack.server import Repeating
 
 POOL = "karpenter.sh/nodepool"
 HASHES = {"karpenter.sh/nodepool-hash": "1", "karpenter.sh/nodepool-hash-version": "v3"}
 
 
-class Karpenter:
+class Karpenter(Repeating):
     """`sizes` has the CPU and memory of each instance type. A pool's node that a test made is given a claim."""
 
     def __init__(self, cluster, sizes):
         self.cluster, self._sizes = cluster, sizes
         self._claimed = set()
-        self._stopped, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
 
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stopped.set()
-        self._thread.join()
-
-    def _run(self):
-        while not self._stopped.wait(0.2):
-            with contextlib.suppress(*API_FAILURES):
-                self._reconcile()
+    def step(self):
+        with contextlib.suppress(*API_FAILURES):
+            self._reconcile()
 
     def _reconcile(self):
         cluster = self.cluster

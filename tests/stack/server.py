@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -23,6 +24,28 @@ def wait_until(check, what="", timeout=60.0, interval=0.05):
             raise AssertionError(f"Waited {timeout:g} s for {what or check}")
         time.sleep(interval)
     return value
+
+
+class Repeating:
+    """As a context manager, it calls `step` on a thread of its own every `interval` seconds."""
+
+    interval = 0.2
+
+    def step(self):
+        raise NotImplementedError
+
+    def __enter__(self):
+        def run():
+            while not self._stopped.wait(self.interval):
+                self.step()
+
+        self._stopped, self._thread = threading.Event(), threading.Thread(target=run, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+        self._thread.join()
 
 
 def free_port():

@@ -53,7 +53,7 @@ def test_a_pod_that_came_during_a_long_round_does_not_wait_again(pacer):
 
 def test_a_stream_of_pending_pods_neither_waits_for_ever_nor_shuts_out_consolidation(pacer):
     rounds = run(pacer, 130_000, lambda now: (now, frozenset([str(now)]), True))
-    assert [at for at, _ in rounds[:3]] == [1000, 2050, 3100]
+    assert [at for at, _ in rounds[:3]] == [1000, 2000, 3000]
     assert "full" in dict(rounds).values()
 
 
