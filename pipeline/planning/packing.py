@@ -197,10 +197,18 @@ def _fill(world: World, board: Board, worth: Worth, slot: int, pods: Indices, ru
         filled += worth.of_class[world.pod_class[pod]]
 
 
+@step
+def segments_of(market: Market) -> int:
+    count = 0
+    for segment in market.segment:
+        count = max(count, segment + 1)
+    return count
+
+
 @kernel
 def _promise(world: World, worth: Worth, market: Market, pods: Indices, runs: Indices) -> Floats:
     """For each offer, the most worth that it could hold for its price."""
-    demand = np.full((market.segment.max() + 1, len(worth.price)), -1, np.int64)
+    demand = np.full((segments_of(market), len(worth.price)), -1, np.int64)
     promise = np.zeros(len(market.row))
     for offer in range(len(market.row)):
         row, segment = market.row[offer], market.segment[offer]

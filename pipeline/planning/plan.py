@@ -14,6 +14,7 @@ from pipeline.model.events import AnyObject
 from pipeline.model.plan import NodeLoad, Plan
 from pipeline.model.pods import Pod
 from pipeline.planning import guide
+from pipeline.planning.allowances import in_rounds
 from pipeline.planning.arbiter import arbitrate
 from pipeline.planning.blockers import blockers_of
 from pipeline.planning.enact import enact, state_of
@@ -23,7 +24,7 @@ from pipeline.planning.shard import judge_shard, propose
 from pipeline.planning.shortcuts import without_detours
 from pipeline.planning.snapshot import Snapshot
 
-MOST_ROUNDS = 10_000  # each round lowers the cost, so this bounds only budgets of one node in the largest clusters
+MOST_ROUNDS = 1000  # a safeguard, since each round lowers the cost
 MOST_SECOND_LOOKS = 4
 
 
@@ -46,9 +47,9 @@ class Rounds:
         self.first_verdicts: list[Verdict] = []
         self.first_refusals: dict[str, Unplaced] = {}  # these speak of the nodes that were read, which users know
 
-    def play(self, state: State, snapshot: Snapshot, most: int, may_move_twice: bool = False) -> Ending:
+    def play(self, state: State, snapshot: Snapshot, most: int | None = None, may_move_twice: bool = False) -> Ending:
         decisions: list[Decision] = []
-        for _ in range(most):
+        for _ in range(most or MOST_ROUNDS):
             decided, verdicts = self._one(state, snapshot)
             if not decided:
                 break
@@ -56,7 +57,7 @@ class Rounds:
             enact(state, snapshot, decided)
             if may_move_twice:
                 state.ledger.filled_nodes.clear()
-            snapshot = Snapshot(state, snapshot.now)
+            snapshot = Snapshot(state, snapshot.now, in_batches=most is None)
         return Ending(tuple(decisions), snapshot, verdicts, state.ledger.unplaced)
 
     def _one(self, state: State, snapshot: Snapshot) -> tuple[tuple[Decision, ...], list[Verdict]]:
@@ -92,8 +93,8 @@ def make_plan(
     on_round: Callable[[int], None] = lambda number: None,
 ) -> Plan:
     played, state = Rounds(run_shards, clock, on_round), state_of(objects, now)
-    first, pods = Snapshot(state, now), len(state.all(Pod))
-    ending = played.play(state, first, rounds or MOST_ROUNDS)
+    first, pods = Snapshot(state, now, in_batches=rounds is None), len(state.all(Pod))
+    ending = played.play(state, first, rounds)
     if ending.decisions and not rounds:
         ending = _with_second_looks(played, objects, state, ending)
 
@@ -104,7 +105,7 @@ def make_plan(
         _loads(first),
         _loads(last),
         sum(guide.floor(last).cost.values()),
-        ending.decisions,
+        tuple(in_rounds(ending.decisions, first.hosts, first.pools, now)),
         tuple(each for each in played.first_verdicts if each.node in read),
         tuple(kept),
         tuple(played.first_refusals[each.pod] for each in ending.unplaced),
@@ -123,7 +124,7 @@ def _with_second_looks(played: Rounds, objects: Sequence[AnyObject], state: Stat
     decisions, now = ending.decisions, ending.snapshot.now
     for _ in range(MOST_SECOND_LOOKS):
         state.ledger.filled_nodes.clear()
-        further = played.play(state, Snapshot(state, now), MOST_ROUNDS, may_move_twice=True)
+        further = played.play(state, Snapshot(state, now, in_batches=True), may_move_twice=True)
         if not further.decisions:
             return further._replace(decisions=decisions)
         state = state_of(objects, now)

@@ -107,7 +107,7 @@ class Packer:
                     break
                 if not self._delete(slot):
                     needy.append(slot)
-                if needy and len(needy) >= min(LARGEST_GROUP, self._budgets[pool]):
+                if needy and len(needy) >= min(LARGEST_GROUP, snapshot.largest_group(pool), self._budgets[pool]):
                     self._replace(needy)
                     needy = []
             self._replace(needy)

@@ -37,7 +37,7 @@ def without_detours(state: State, now: Millis, decisions: Sequence[Decision]) ->
 
     direct: list[Decision] = []
     while errands:
-        this = Round(Snapshot(state, now), targets, launches)
+        this = Round(Snapshot(state, now, in_batches=True), targets, launches)
         left = [errand for errand in errands if not this.take(errand)]
         if this.decisions:
             number, previous = state.ledger.last_round + 1, state.ledger.last_round

@@ -35,7 +35,7 @@ _AWAITED = Pin("AwaitingPods", "", "pods are on their way to it")
 
 
 class Snapshot:
-    def __init__(self, state: State, now: Millis, digest: str = "") -> None:
+    def __init__(self, state: State, now: Millis, digest: str = "", in_batches: bool = False) -> None:
         ledger, table = state.ledger, state.all(Pod)
         self.now, self.digest, self.settings = now, digest, state.settings
         self.incomplete = state.incompleteness(now)
@@ -64,7 +64,7 @@ class Snapshot:
         for pod in np.flatnonzero(np.array([each.terminating for each in layout.classes.all], np.bool_)[self._classes]):
             self.is_movable[pod] &= bool(pods[pod].node) and not is_replaced(pods[pod])
         self._group_tenants()
-        self._allowances = Allowances(state, self.hosts, now)
+        self._allowances = Allowances(state, self.hosts, now, in_batches)
         in_flight = {name for flight in ledger.flights.values() for name in flight.decision.remove}
         self.retiring = {
             layout.slot_of[each.node]: each for each in retirements(state, now) if each.node not in in_flight
@@ -85,6 +85,9 @@ class Snapshot:
 
     def allowances(self) -> Allowances:
         return copy.deepcopy(self._allowances)
+
+    def largest_group(self, pool: str) -> int:
+        return self._allowances.largest[pool, "Underutilized"]
 
     def acts_on(self, pool: str) -> bool:
         return not why_not_acted_on(self.settings, self.pools.get(pool))

@@ -6,7 +6,7 @@ A pod's target is a slot, or -1 - n for the nth node that the trial opens, or UN
 import numpy as np
 
 from pipeline.planning.market import Market
-from pipeline.planning.packing import NO_OFFER, Holes, buy_one, cheapest_for_all, place_in_holes, pour
+from pipeline.planning.packing import NO_OFFER, Holes, buy_one, cheapest_for_all, place_in_holes, pour, segments_of
 from pipeline.planning.worth import Worth
 from pipeline.scheduling.compiled import kernel, step
 from pipeline.scheduling.labels import Indices
@@ -84,7 +84,7 @@ def sweep(
     """
     holes = Holes(slots, np.full(len(world.request), -1, np.int32), 1, np.inf, False)
     offers, targets = np.full(len(nodes), NO_OFFER, np.int32), np.zeros(len(tenants), np.int32)
-    need, failed = np.empty(len(worth.price), np.int64), np.empty(_segments(market), np.int32)
+    need, failed = np.empty(len(worth.price), np.int64), np.empty(segments_of(market), np.int32)
     opened, rules = board.tally[OPENED], np.full(len(nodes), FITS, np.int32)
     for index in range(len(nodes)):
         start = starts[nodes[index]]
@@ -116,14 +116,6 @@ def _rule_in_the_way(world: World, board: Board, holes: Holes, pods: Indices) ->
 
 
 @step
-def _segments(market: Market) -> int:
-    count = 0
-    for segment in market.segment:
-        count = max(count, segment + 1)
-    return count
-
-
-@step
 def _first_with_room(world: World, board: Board, slots: Indices, pod_class: int) -> int:
     low, high = 0, len(slots)
     while low < high and world.request[pod_class, 0] > 0:
@@ -151,7 +143,7 @@ def repack(
     _begin(world, board, remove, pods)
     board.tally[LOOKING_AHEAD] = look_ahead
     left = place_in_holes(world, board, worth, holes, pods, homes)
-    need, failed = np.empty(len(worth.price), np.int64), np.empty(_segments(market), np.int32)
+    need, failed = np.empty(len(worth.price), np.int64), np.empty(segments_of(market), np.int32)
     waiting = pods.copy()
     # Buying by value for money can leave an awkward rest, so each step also prices ending with one node for it all.
     spent, least, last_offer, last_placed, last_opened = 0, 1 << 62, NO_OFFER, 0, 0

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from benchmarks.optimum import compare
 from pipeline.model.control import Settings
+from pipeline.model.pools import Budget, NodePool
 from pipeline.planning.plan import make_plan
 from pipeline.simulation.generator import PROFILES, generate
 from pipeline.simulation.manifests import NOW
@@ -30,6 +31,17 @@ def test_a_plan_is_valid_and_leaves_nothing_to_plan(profile, nodes, seed):
     assert list(referee.faults(plan)) == []
     assert plan.decisions or profile in ("full", "mixed")
     assert make_plan(list(referee.world.objects()), NOW).decisions == ()
+
+
+@pytest.mark.parametrize("budget", ["1", "2", "3%"])
+def test_a_small_budget_is_kept_without_packing_once_for_each_round(budget):
+    objects = [
+        replace(o, budgets=(Budget(budget),)) if isinstance(o, NodePool) else o for o in cluster("slack", 120, 1)
+    ]
+    packings = []
+    plan = make_plan(objects, NOW, on_round=packings.append)
+    assert list(Referee(objects, NOW).faults(plan)) == []
+    assert plan.decisions[-1].round > len(packings)
 
 
 @pytest.mark.parametrize("profile", ["slack", "burst", "mixed", "volumes"])
