@@ -17,6 +17,7 @@ from pathlib import Path
 import click
 
 STOWAGE = Path(sys.executable).with_name("stowage")
+ROUND_PARTS = "sweep", "shards", "arbiter", "state"
 HEAVY = "anti-affinity", "hostname-spread", "volumes", "shapes", "types"
 
 
@@ -39,7 +40,8 @@ def best(repeats: int, folder: Path, *options: str) -> dict:
 
 def time_loads(path: Path) -> float:
     text = path.read_text()
-    return min(timeit.repeat(lambda: json.loads(text), "import gc; gc.enable()", number=1, repeat=3))
+    # timeit turns garbage collection off, which makes this up to three times quicker and the ratios stricter.
+    return min(timeit.repeat(lambda: json.loads(text), number=1, repeat=3))
 
 
 def measure(folder: Path, repeats: int) -> dict:
@@ -59,6 +61,8 @@ def measure(folder: Path, repeats: int) -> dict:
         "second_worker_sweep_gain": one["sweep"] / two["sweep"],
         "second_worker_all_rounds_gain": whole["wall"] / whole_two["wall"],
         "same_decisions_with_two_workers": whole["decisions"] == whole_two["decisions"],
+        "first_round_arbiter_seconds": one["seconds"]["arbiter"],
+        "arbiter_share": whole["seconds"]["arbiter"] / sum(whole["seconds"][part] for part in ROUND_PARTS),
         "peak_mib": whole["peak_mib"],
         "over_floor_percent": 100 * (cost["after"] / cost["floor"] - 1),
         "moves": sum(len(decision["moves"]) for decision in whole["decisions"]),

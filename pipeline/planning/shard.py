@@ -29,7 +29,8 @@ def evaluate_shard(snapshot: Snapshot, opened: RoundOpened, shard: int) -> Propo
 
 def judge_shard(snapshot: Snapshot, shard: int) -> Judgement:
     slots = np.arange(shard, len(snapshot.nodes), snapshot.settings.shards, dtype=np.int32)
-    return judge(snapshot, slots, snapshot.board.copy()) if len(slots) else Judgement([], [])
+    with snapshot.scratch_board() as board:
+        return judge(snapshot, slots, board) if len(slots) else Judgement([], [])
 
 
 def propose(snapshot: Snapshot, opened: RoundOpened, shard: int, judgement: Judgement) -> Proposal:

@@ -1,6 +1,8 @@
 """The state at one moment, laid out for planning. Once made, it shares nothing that the fold may change."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -74,6 +76,7 @@ class Snapshot:
         self.pins = exemptions.pinned_nodes(state, layout, self.is_movable, now)
         self.exempt = self._exemptions(state)
         self.toll = self._tolls()
+        self._scratch: list[Board] = []
 
     @property
     def _classes(self) -> Indices:
@@ -82,6 +85,16 @@ class Snapshot:
     def tenants_of(self, slot: int) -> Indices:
         """The pods that draining a node would move, hardest first."""
         return self.tenants[self.starts[slot] : self.starts[slot + 1]]
+
+    @contextmanager
+    def scratch_board(self) -> Iterator[Board]:
+        """A copy for work that leaves it as it was. It is lent again, since a large cluster's takes many megabytes."""
+        try:
+            board = self._scratch.pop()
+        except IndexError:
+            board = self.board.copy()
+        yield board
+        self._scratch.append(board)
 
     def allowances(self) -> Allowances:
         return copy.deepcopy(self._allowances)
