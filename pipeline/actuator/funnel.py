@@ -17,7 +17,7 @@ from pipeline.model import names
 from pipeline.model.nodes import Node
 
 FEW_TARGETS = 48
-SNUG = 2, 4  # targets with room for fewer such pods than this get waves of their own, or emptier ones would take all
+SNUG = 3  # targets with room for fewer such pods than this get waves of their own, or emptier ones would take all
 
 
 class Funnel:
@@ -38,7 +38,7 @@ class Funnel:
         is_exact = len({move.to for flight in flights for move in flight.decision.moves}) <= FEW_TARGETS
         for candidates in by_pool.values():
             placed = next(filter(None, map(with_room, (_by_target if is_exact else _alike)(candidates))), [])
-            kind = attrgetter("target") if is_exact else self._snugness
+            kind = attrgetter("target") if is_exact else self._is_snug
             wave += [each for each in placed if kind(each) == kind(placed[0])]
         inlets = {target for _, target in wave}
         if not wave or inlets == self.inlets:
@@ -46,11 +46,11 @@ class Funnel:
         self.inlets, self._staged = inlets, {each.pod.uid for each, _ in wave}
         return []
 
-    def _snugness(self, passage: Passage) -> int:
+    def _is_snug(self, passage: Passage) -> bool:
         room, used = self._view.state.all(Node)[passage.target].allocatable, self._view.used(passage.target)
         requests = passage.candidate.pod.shape.requests
         holds = min(((room.get(name, 0) - used[name]) // amount for name, amount in requests if amount), default=0)
-        return sum(holds >= most for most in SNUG)
+        return holds < SNUG
 
 
 def _by_target(candidates: list[Candidate]) -> Iterable[list[Candidate]]:
@@ -76,6 +76,6 @@ def _alike(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
 
 
 def _proportion(candidate: Candidate) -> int:
-    """Memory against cpu, in powers of two."""
+    """Memory against cpu, in steps of about three. Finer steps pack a little better, in many more waves."""
     requests = dict(candidate.pod.shape.requests)
-    return round(log2((requests.get(names.MEMORY, 0) + 1) / (requests.get(names.CPU, 0) + 1) / 1e6))
+    return round(log2((requests.get(names.MEMORY, 0) + 1) / (requests.get(names.CPU, 0) + 1) / 1e6) / 1.5)

@@ -13,7 +13,7 @@ from pipeline.model.selectors import Taint
 
 Kind = TypeVar("Kind", bound=Object)
 
-MOST_LISTS = 4  # at once. Where etcd is too old for reads from the API server's cache, each one scans every pod
+MOST_LISTS = 4  # at once, of those that go through every object of a kind
 
 
 class LiveCluster:
@@ -31,7 +31,16 @@ class LiveCluster:
         return self._as(Pod, raw) if raw else None
 
     def pods_on(self, node: str) -> list[Pod]:
-        pods = self._list("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node}"})
+        # With an old etcd a plain list scans every pod. This one is just as current, and uses the API server's index.
+        version = self._api.call("GET", "/api/v1/pods", query={"limit": "1"})["metadata"]["resourceVersion"]
+        selected = {"fieldSelector": f"spec.nodeName={node}"}
+        current = selected | {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan"}
+        try:
+            pods = self._api.call("GET", "/api/v1/pods", query=current).get("items") or []
+        except ApiError as error:
+            if error.status != 504:  # the index learns of a version only with the next change to a pod
+                raise
+            pods = self._list("/api/v1/pods", selected)
         return [self._as(Pod, raw) for raw in pods]
 
     def attached_volumes(self, node: str) -> set[str]:

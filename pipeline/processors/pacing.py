@@ -9,6 +9,7 @@ Kind = Literal["urgent", "full"]
 BATCH_QUIET: Millis = 300  # urgent work waits this long for more of its kind
 BATCH_LONGEST: Millis = SECOND
 SHORTEST_REST: Millis = SECOND
+REST_PER_FLIGHT: Millis = 200  # while many drains hold the budgets, a round decides little and slows the actuator
 LONGEST_REST: Millis = MINUTE  # timers and budget schedules run out with no event to say so
 STARVED_AFTER: Millis = MINUTE
 
@@ -19,6 +20,7 @@ class Pacer:
     def __init__(self, deadline: Millis = 15 * SECOND) -> None:
         self._deadline = deadline
         self._changes = -1
+        self._flights = 0
         self._is_complete = False
         self._has_changed = False  # since the last full round opened
         self._changed_at = 0
@@ -31,8 +33,9 @@ class Pacer:
         self._full_took = 0
         self._cut_since: Millis | None = None  # every full round since then has lacked a shard
 
-    def see(self, now: Millis, changes: int, urgent: frozenset[str], is_complete: bool) -> None:
-        """Takes State.changes, urgent_work, and whether the view can be trusted."""
+    def see(self, now: Millis, changes: int, urgent: frozenset[str], is_complete: bool, flights: int = 0) -> None:
+        """Takes State.changes, urgent_work, whether the view can be trusted, and the number of decisions in flight."""
+        self._flights = flights
         if (changes, is_complete) != (self._changes, self._is_complete):
             self._has_changed, self._changed_at = True, now
         self._changes, self._is_complete = changes, is_complete
@@ -81,7 +84,7 @@ class Pacer:
         if not self._is_complete:
             return LONGEST_REST
         # Resting for as long as a round takes leaves half the time to everything else, at any size of cluster.
-        least = max(SHORTEST_REST, min(self._full_took, 5 * SECOND))
+        least = max(SHORTEST_REST, min(self._full_took, 5 * SECOND), min(self._flights * REST_PER_FLIGHT, 10 * SECOND))
         if self._has_changed:
             return least
         return min(max(least, self._full_closed_at - self._changed_at), LONGEST_REST)

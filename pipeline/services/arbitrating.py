@@ -80,7 +80,7 @@ class _Arbiter:
             if is_complete and state.changes != self._changes:
                 self._urgent = urgent_work(state, now)
             self._changes = state.changes if is_complete else -1
-            self._pacer.see(_elapsed(), state.changes, self._urgent, is_complete)
+            self._pacer.see(_elapsed(), state.changes, self._urgent, is_complete, len(state.ledger.flights))
 
     def _round(self, kind: Kind) -> None:
         began = _elapsed()

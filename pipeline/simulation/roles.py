@@ -156,7 +156,7 @@ class Arbiter:
         is_complete = not state.incompleteness(now)
         if is_complete and state.changes != self._urgent[0]:
             self._urgent = state.changes, urgent_work(state, now)
-        self.pacer.see(now, state.changes, self._urgent[1], is_complete)
+        self.pacer.see(now, state.changes, self._urgent[1], is_complete, len(state.ledger.flights))
         # A term's first round needs no shard, and releases whatever waits at a predecessor's torn barrier.
         kind: Kind | None = "urgent" if self._number == self._first else self.pacer.due(now)
         if self.opened or not kind or state.offsets[CONTROL_PARTITION] < self._closed_at:
