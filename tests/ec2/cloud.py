@@ -184,6 +184,9 @@ class Machines(Repeating):
             age = datetime.datetime.now(datetime.UTC) - instance["LaunchTime"]
             if instance["InstanceId"] not in self._booted and age.total_seconds() >= self.boot_seconds:
                 self._booted.add(instance["InstanceId"])
+                # moto ignores the launch template's groups, which would make every node drift at the next survey.
+                groups = [self.account.group]
+                self.account.ec2.modify_instance_attribute(InstanceId=instance["InstanceId"], Groups=groups)
                 with contextlib.suppress(ApiError):
                     self.cluster.create(booted_node(self.account, instance, self.types))
 

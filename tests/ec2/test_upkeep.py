@@ -86,7 +86,7 @@ def test_edits_of_the_pool_and_the_class_drift_a_node_and_a_delete_forces_it_out
 
 def test_a_node_drifts_while_its_class_selects_another_image_subnet_or_security_group(make_rig, account):
     rig = make_rig(adopt=("general",))
-    rig.join_stranger(**KARPENTERS)  # moto gives security groups only to instances that are not of a fleet
+    rig.join_stranger(**KARPENTERS)  # moto gives a fleet's instances the default group, not the template's
     rig.register()
     original = account.node_class()["spec"]
     assert rig.survey() == []
