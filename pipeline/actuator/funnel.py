@@ -76,6 +76,6 @@ def _alike(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
 
 
 def _proportion(candidate: Candidate) -> int:
-    """Memory against cpu, in steps of about three. Finer steps pack a little better, in many more waves."""
+    """Memory against cpu, in powers of two. Finer classes pack a little better, in many more waves."""
     requests = dict(candidate.pod.shape.requests)
-    return round(log2((requests.get(names.MEMORY, 0) + 1) / (requests.get(names.CPU, 0) + 1) / 1e6) / 1.5)
+    return round(log2((requests.get(names.MEMORY, 0) + 1) / (requests.get(names.CPU, 0) + 1) / 1e6))
