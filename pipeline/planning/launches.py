@@ -70,7 +70,7 @@ def lack_of_choice(snapshot: Snapshot, row: int, pods: Indices, ceiling: Price |
         return ""
     rows = alternatives(snapshot, row, pods, ceiling)
     if is_spot_to_spot and (types := table.variety(names.INSTANCE_TYPE, rows)) < settings.spot_choices:
-        return f"only {types} spot types are cheaper, and replacing spot by spot takes {settings.spot_choices}"
+        return f"replacing spot by spot takes {settings.spot_choices} cheaper types to choose from, and it has {types}"
     for each in floors:
         if (found := table.variety(each.key, rows)) < each.min_values:
             return f"NodePool {site.pool.key} has minValues {each.min_values} for {each.key}, and only {found} would do"
