@@ -238,7 +238,12 @@ class Actuator:
             if decision.remove and not standing.is_shortage:
                 self._breaker.replacement_failed(decision, failure)
         elif objection := self._drains.first_objection(flight):
-            context.move(flight, "rolling-back", objection, fault=True)
+            objections = {key: self._drains.objection(decision, node) for key, node in context.leavers(flight).items()}
+            if all(objections.values()):
+                context.move(flight, "rolling-back", objection, fault=True)
+            else:  # the new nodes are on their way, and the other leavers can still use them
+                for name in filter(objections.get, objections):
+                    context.spare(flight, name, objections[name])
         elif standing.waiting:
             if decision.remove and standing.has_open_node:
                 self._is_opening |= context.timers.age("opening", decision.id) < context.patience.turn

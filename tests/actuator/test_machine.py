@@ -147,6 +147,20 @@ def test_a_superseded_actuator_does_only_what_was_stored(stored_ticks):
     assert len(bench.state.ledger.evictions) == 1
 
 
+def test_a_pin_during_the_launch_keeps_only_its_own_node():
+    bench = Bench("a", "b", "spare")
+    bench.workload("web", ["a"])
+    bench.workload("db", ["b"])
+    bench.decide("a", "b", launch=(LAUNCH,))
+    bench.run(2)
+    bench.put(replace(bench.node("b"), do_not_disrupt=True))
+    bench.run(2)
+    assert bench.taints() == {"a": [names.DISRUPTED]}
+    bench.put(machine("new"))
+    bench.run(20)
+    assert (bench.evicted, bench.terminated) == (["web-0"], ["id-a"])
+
+
 def test_a_stale_view_disrupts_nothing_and_in_time_gives_the_nodes_back():
     bench = Bench("a", "spare")
     bench.workload("web", ["a"])

@@ -112,12 +112,10 @@ def drill(site, name, hold_at="draining", outage_seconds=3.0):
     with Repack(site.cluster, f"{name}-{hold_at}", may_move_twice=not fault.keeps_log) as repack:
         repack.begin(hold_at)
         acknowledged = site.records()
-        # A pin during the launch rolls the whole decision back and rests its nodes, which leaves nothing to resume.
-        is_pinning = hold_at == "draining"
-        if is_pinning and not fault.keeps_api:
+        if not fault.keeps_api:
             repack.pin_a_pod()
         with fault.strike(site):
-            if is_pinning and fault.keeps_api:
+            if fault.keeps_api:
                 repack.pin_a_pod()
             disrupted = len(repack.evictions), len(repack.removals)
             repack.let_go()
