@@ -55,6 +55,7 @@ class Evictions:
         self._setbacks: dict[str, Setback] = {}  # by uid
         self._turns: dict[str, Millis] = {}  # by gate
         self._resumed: set[str] = set()
+        self._standing_back: dict[str, Pod] = {}  # by uid, until a sibling has gone
 
     def busy(self) -> set[str]:
         """The decisions with an eviction that is under way or not yet stored."""
@@ -110,6 +111,7 @@ class Evictions:
         if flight and answer.result == "evicted":
             self._evicted[pod.uid] = Evicted(flight.decision.id, pod.key, pod.uid, pod.node)
             self._turns[self.successors.gate_of(pod)] = context.now
+            self._standing_back = {uid: each for uid, each in self._standing_back.items() if each.shape != pod.shape}
             self._announce(flight, pod)
             return
         count, is_unsure = before.count + 1 if before else 0, answer.result in ("unknown", "gone")
@@ -152,6 +154,9 @@ class Evictions:
         context, holds = self._context, Holds()
         room = Room(context.view, leaving, self.gone, candidates)
         landing, held_back = self._hold_room(room), []
+        present = {each.pod.uid for each in candidates if each.grace is None}
+        self._standing_back = {uid: pod for uid, pod in self._standing_back.items() if uid in present}
+        candidates = [each for each in candidates if each.pod.uid not in self._standing_back]
         under_way = Counter(self.successors.gate_of(o.pod) for wave in self._waves.values() for o in wave.orders)
         free: list[Candidate] = []
         wave: list[Passage] = []
@@ -179,8 +184,17 @@ class Evictions:
                 holds.turned[each.pod.node] = max(self._turns.values(), default=0)
         elif may_evict:
             wave += _hardest_with_room(free, landing + held_back, room, holds)
+        self._let_siblings_try(holds, candidates)
         self._start(wave)
         return holds
+
+    def _let_siblings_try(self, holds: Holds, candidates: list[Candidate]) -> None:
+        """Under an uneven spread, a replica may have a place only once another has moved."""
+        for node, pod in list(holds.no_room.items()):
+            siblings = (each for each in candidates if each.pod.node == node and each.pod.shape == pod.shape)
+            if pod.shape.placement.spreads and any(each.pod != pod for each in siblings):
+                self._standing_back[pod.uid] = pod
+                del holds.no_room[node]
 
     def _hold_room(self, room: Room) -> list[Rank]:
         """Returns the pods that were just evicted, and whose successors are not bound yet."""

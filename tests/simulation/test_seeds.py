@@ -25,6 +25,12 @@ def test_every_guarantee_holds_under_every_fault(first):
     assert evictions > 5 * BATCH
 
 
+@pytest.mark.parametrize("seed", [439, 476, 757, 5656])
+def test_a_removal_that_goes_wrong_starts_no_cycle(seed):
+    """The scheduler strays from the plan, a type joins smaller than its elders, or a spread is uneven."""
+    check(simulation_of(seed), seed)
+
+
 def test_a_seed_gives_the_same_run_in_another_process():
     command = [sys.executable, "-m", "benchmarks.seeds", "--count", "5", "--trace"]
     first, second = (
