@@ -27,7 +27,10 @@ def test_a_wipe_deletes_topics_and_groups_with_live_members(kafka, kafka_address
 
     with kafka.admin() as admin:
         admin.create_topics({"events": {"num_partitions": 1, "replication_factor": 1}}, wait_for_metadata=True)
-        member = KafkaConsumer("events", bootstrap_servers=kafka_address, group_id="g", heartbeat_interval_ms=30_000)
+        member = KafkaConsumer(bootstrap_servers=kafka_address, group_id="g", heartbeat_interval_ms=30_000)
+        # A member that joins before it knows the topic is given nothing, and does not look again for minutes.
+        wait_until(lambda: member.partitions_for_topic("events"), "the topic to show")
+        member.subscribe(["events"])
         wait_until(lambda: member.poll(100) or member.assignment(), "the member to join")
         kafka.wipe()
         assert "events" not in admin.list_topics()
