@@ -46,7 +46,8 @@ def resource_prices(snapshot: Snapshot) -> dict[str, int]:
     reach = world.reach[:, market.row]
     is_wanted = reach[np.unique(world.reach_of[pods > 0])].any(axis=0) & (market.price > 0)
     room = np.maximum(0, world.room[market.row[is_wanted]])
-    pods *= np.any(reach[world.reach_of], axis=1) & (world.request <= room.max(axis=0, initial=0)).all(axis=1)
+    has_offer = np.asarray(reach.any(axis=1))[world.reach_of]
+    pods *= has_offer & (world.request <= room.max(axis=0, initial=0)).all(axis=1)
     demand = (world.request * pods[:, None]).sum(axis=0) / typical
     if not demand.any():
         return {}

@@ -106,7 +106,7 @@ def make_plan(
         _loads(last),
         sum(guide.floor(last).cost.values()),
         tuple(in_rounds(ending.decisions, first.hosts, first.pools, now)),
-        tuple(each for each in played.first_verdicts if each.node in read),
+        tuple(played.first_verdicts),
         tuple(kept),
         tuple(played.first_refusals[each.pod] for each in ending.unplaced),
         blockers_of(last, kept),

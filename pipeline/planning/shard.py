@@ -47,11 +47,13 @@ def _with_spot_splits(snapshot: Snapshot, opened: RoundOpened, verdicts: list[Ve
         for slot in doomed_slots(snapshot, opened)
         if snapshot.nodes[slot].capacity_type == names.SPOT
     }
-    board = snapshot.board.copy() if spot else snapshot.board
     for verdict in verdicts:
         if verdict.node in spot and verdict.reason == "NoCheaperNode":
             slot = snapshot.layout.slot_of[verdict.node]
-            trial = Trial.repacking(snapshot, board, snapshot.worth, snapshot.replacements, snapshot.no_holes, [slot])
+            with snapshot.scratch_board() as board:
+                trial = Trial.repacking(
+                    snapshot, board, snapshot.worth, snapshot.replacements, snapshot.no_holes, [slot]
+                )
             split = verdict_on(snapshot, slot, trial, trial.saving(snapshot)) if trial.is_whole else verdict
             yield split if split.reason == "TooFewChoices" else verdict
         else:
